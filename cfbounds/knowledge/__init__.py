@@ -1,0 +1,1 @@
+"""What a user knows about a model, as checked and immutable values. No inference is done here."""

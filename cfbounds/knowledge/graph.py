@@ -1,0 +1,146 @@
+"""The causal graph: directed edges among variables, and the hidden causes that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+from cfbounds.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A graph as it was written, before latent variables are turned into hidden causes."""
+
+    nodes: tuple[str, ...] = ()
+    edges: tuple[tuple[str, str], ...] = ()  # (cause, effect)
+    confounded: tuple[tuple[str, str], ...] = ()  # each `<->`
+    latent: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An acyclic graph. Each hidden cause has two or more children and any number of states."""
+
+    parents: Mapping[str, tuple[str, ...]]
+    hidden: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # name -> children
+
+    @cached_property
+    def order(self) -> tuple[str, ...]:
+        """The variables, parents before children."""
+        return topological_order(self.parents)
+
+    @cached_property
+    def rank(self) -> dict[str, int]:
+        """Each variable's place in `order`."""
+        return {name: place for place, name in enumerate(self.order)}
+
+    @cached_property
+    def children(self) -> dict[str, list[str]]:
+        """Each variable's children."""
+        found: dict[str, list[str]] = {name: [] for name in self.parents}
+        for name, parents in self.parents.items():
+            for parent in parents:
+                found[parent].append(name)
+        return found
+
+    def sorted(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Put names in `order`."""
+        return tuple(sorted(names, key=self.rank.__getitem__))
+
+    def ancestors(self, names: Iterable[str], cut: Collection[str] = ()) -> set[str]:
+        """Return the names and their ancestors, without passing through a variable in `cut`."""
+        return _reach(names, self.parents, cut)
+
+    def descendants(self, names: Iterable[str], cut: Collection[str] = ()) -> set[str]:
+        """Return the names and their descendants, without passing through a variable in `cut`."""
+        return _reach(names, self.children, cut)
+
+    def outside_parents(self, names: Collection[str]) -> tuple[str, ...]:
+        """Return the parents of a set of variables that are not in the set."""
+        return self.sorted({p for name in names for p in self.parents[name]}.difference(names))
+
+    def districts(self, names: Collection[str]) -> list[tuple[str, ...]]:
+        """Split variables into the groups that hidden causes join without leaving them."""
+        inside = set(names)
+        links = [[c for c in children if c in inside] for children in self.hidden.values()]
+        return [self.sorted(group) for group in connected([[name] for name in names] + links)]
+
+
+def topological_order(parents: Mapping[str, Iterable[str]]) -> tuple[str, ...]:
+    """Order variables with parents first, or raise a `ModelError` that names a cycle."""
+    try:
+        return tuple(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        cycle = " -> ".join(error.args[1])
+        raise ModelError(
+            f"The graph has a cycle: {cycle}. Only linear-Gaussian models may have feedback."
+        ) from None
+
+
+def connected(links: Iterable[Iterable]) -> list[list]:
+    """Group the items that a chain of links joins. Each link is a collection of items."""
+    leader: dict = {}
+
+    def find(item: object) -> object:
+        while (above := leader.setdefault(item, item)) != item:
+            leader[item] = item = leader[above]
+        return item
+
+    for link in links:
+        roots = [find(item) for item in link]
+        for root in roots[1:]:
+            leader[find(root)] = find(roots[0])
+    groups: dict = {}
+    for item in leader:
+        groups.setdefault(find(item), []).append(item)
+    return list(groups.values())
+
+
+def project(drawing: Drawing, latent: Collection[str]) -> Graph:
+    """Replace latent variables by hidden causes, which changes no counterfactual of the rest.
+
+    A latent variable with any number of states can pass on its parents' values and its own noise
+    whole, so its children inherit the parents and share the noise.
+    """
+    parents: dict[str, dict[str, None]] = {name: {} for name in drawing.nodes}
+    for cause, effect in drawing.edges:
+        parents[effect][cause] = None
+    reached: dict[str, dict[str, None]] = {name: {} for name in latent}
+    for name in topological_order(parents) if latent else ():
+        for parent in [parent for parent in parents[name] if parent in reached]:
+            parents[name] |= parents[parent]
+        for parent in parents[name]:
+            if parent in reached and name not in reached:
+                reached[parent][name] = None
+    hidden = {name: tuple(children) for name, children in reached.items()}
+    for pair in drawing.confounded:
+        name = "U_" + "_".join(pair)
+        while name in parents or name in hidden:
+            name += "_"
+        hidden[name] = tuple({c: None for end in pair for c in reached.get(end, (end,))})
+    graph = Graph(
+        {
+            name: tuple(parent for parent in found if parent not in reached)
+            for name, found in parents.items()
+            if name not in reached
+        },
+        {name: children for name, children in hidden.items() if len(children) > 1},
+    )
+    graph.order  # noqa: B018 (raises on a cycle)
+    return graph
+
+
+def _reach(
+    names: Iterable[str], links: Mapping[str, Iterable[str]], cut: Collection[str]
+) -> set[str]:
+    found = set(names)
+    stack = list(found)
+    while stack:
+        if (name := stack.pop()) not in cut:
+            fresh = [other for other in links[name] if other not in found]
+            found.update(fresh)
+            stack += fresh
+    return found

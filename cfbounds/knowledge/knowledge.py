@@ -1,0 +1,184 @@
+"""All that is known about one discrete model, and how it is put together and checked."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from cfbounds.errors import ModelError, suggestion
+from cfbounds.knowledge.data import Data
+from cfbounds.knowledge.graph import Drawing, Graph, project
+from cfbounds.knowledge.mechanisms import Mechanism, Recipe
+from cfbounds.knowledge.states import make_states, states_seen
+from cfbounds.knowledge.tables import make_table
+from cfbounds.language import tree
+from cfbounds.language.resolve import read_statement
+from cfbounds.language.tree import Expression, State
+from cfbounds.language.vocabulary import Vocabulary
+
+# Labels whose alphabetical order is also their natural one.
+_NATURAL_PAIRS = ({"no", "yes"}, {"false", "true"}, {"f", "t"}, {"n", "y"}, {"absent", "present"})
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """A graph and its states, with whatever is known of each part. The rest is free."""
+
+    graph: Graph
+    states: Mapping[str, tuple[State, ...]]
+    mechanisms: Mapping[str, Mechanism] = field(default_factory=dict)
+    tables: Mapping[str, np.ndarray] = field(default_factory=dict)  # P(variable | parents)
+    data: tuple[Data, ...] = ()  # bound to `states`
+    assumptions: tuple[Expression, ...] = ()  # resolved
+    unordered: frozenset[str] = frozenset()  # labelled by data, in no declared order
+
+    def __eq__(self, other: object) -> bool:
+        fields = ("graph", "states", "mechanisms", "data", "assumptions", "unordered")
+        return (
+            isinstance(other, Knowledge)
+            and all(getattr(self, name) == getattr(other, name) for name in fields)
+            and self.tables.keys() == other.tables.keys()
+            and all(
+                np.array_equal(t, other.tables[v], equal_nan=True) for v, t in self.tables.items()
+            )
+        )
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """What queries about this model may name."""
+        return Vocabulary(self.states, self.unordered, frozenset(self.graph.hidden))
+
+    @property
+    def is_specified(self) -> bool:
+        """Whether every mechanism is known, so that every query has one value."""
+        return not self.graph.hidden and len(self.mechanisms) == len(self.states)
+
+    def shape(self, names: Iterable[str]) -> tuple[int, ...]:
+        """Return the number of states of each variable."""
+        return tuple(len(self.states[name]) for name in names)
+
+    def assume(self, statements: Iterable[str]) -> Knowledge:
+        """Return this knowledge with more assumptions."""
+        added = tuple(read_statement(text, self.vocabulary) for text in statements)
+        return replace(self, assumptions=self.assumptions + added)
+
+
+def assemble(
+    drawing: Drawing,
+    *,
+    states: Mapping[str, Iterable[object]] | None = None,
+    mechanisms: Mapping[str, object] | None = None,
+    tables: Mapping[str, object] | None = None,
+    data: Sequence[Data] = (),
+    assume: Iterable[str] = (),
+) -> Knowledge:
+    """Check the parts that a user gives and put them together. None of them is changed.
+
+    A variable's parents are in the order of the drawing's edges, then of its mechanism's text.
+    A latent variable that has states, a table or a mechanism is an ordinary unmeasured variable.
+    """
+    declared = {name: make_states(name, values) for name, values in (states or {}).items()}
+    mechanisms, tables = mechanisms or {}, tables or {}
+    names = dict.fromkeys((*drawing.nodes, *mechanisms, *tables, *declared))
+    _check_names(drawing, names, [*declared, *tables], mechanisms)
+    latent = [n for n in drawing.latent if not (n in declared or n in mechanisms or n in tables)]
+    observed = names.keys() - set(latent)
+    recipes = {name: Recipe(name, given, observed, declared) for name, given in mechanisms.items()}
+    edges = [(parent, name) for name, recipe in recipes.items() for parent in recipe.parents]
+    graph = project(replace(drawing, nodes=tuple(names), edges=(*drawing.edges, *edges)), latent)
+
+    shown = _shown(data, observed)
+    found = dict(declared)
+    vocabulary = Vocabulary(found)
+    built, unordered = {}, set()
+    for name in graph.order:
+        if name in recipes:
+            built[name], found[name] = recipes[name].build(graph.parents[name], vocabulary)
+            if name not in declared and name in shown:
+                found[name] = states_seen(name, (*found[name], *shown[name][0]))
+                built[name], _ = recipes[name].build(graph.parents[name], vocabulary)
+        elif name in shown and name not in found:
+            found[name] = _states_from_data(name, *shown[name])
+            labels = {str(state).casefold() for state in found[name]}
+            if vocabulary.is_labelled(name) and not (shown[name][1] or labels in _NATURAL_PAIRS):
+                unordered.add(name)
+        elif name not in found:
+            found[name] = _states_from_table(name, tables.get(name), graph.parents[name])
+
+    knowledge = Knowledge(
+        graph,
+        {name: found[name] for name in graph.parents},
+        built,
+        {name: make_table(name, t, graph.parents[name], found) for name, t in tables.items()},
+        tuple(table.bind(found) for table in data),
+        unordered=frozenset(unordered),
+    ).assume(assume)
+    if data:
+        _check_columns(knowledge, data, {*shown, *declared, *mechanisms, *tables})
+    return knowledge
+
+
+def _check_names(
+    drawing: Drawing, names: Collection[str], described: list[str], mechanisms: Collection[str]
+) -> None:
+    if not names:
+        raise ModelError("The model has no variables: give a graph, mechanisms or a network.")
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"A variable's name must be text, not {name!r}.")
+    known = {*drawing.nodes, *mechanisms}
+    for name in (*drawing.latent, *(described if drawing.nodes and not mechanisms else ())):
+        if name not in known:
+            raise ModelError(f"{name!r} is not in the graph.{suggestion(name, known)}")
+
+
+def _shown(data: Sequence[Data], names: Collection[str]) -> dict[str, tuple[list[State], bool]]:
+    """Collect each variable's labels from every table, and whether their order is meaningful."""
+    shown: dict[str, tuple[list[State], bool]] = {}
+    for table in data:
+        for name, labels in zip(table.columns, table.labels, strict=True):
+            if name in names:
+                seen, ordered = shown.get(name, ([], True))
+                shown[name] = ([*seen, *labels], ordered and name in table.ordered)
+    return shown
+
+
+def _states_from_data(name: str, labels: list[State], ordered: bool) -> tuple[State, ...]:
+    states = states_seen(name, labels)
+    if len(states) == 1:
+        raise ModelError(
+            f"The data show only {name}={states[0]!r}. List all the states of {name} under [states]."
+        )
+    return make_states(name, dict.fromkeys(labels)) if ordered and len(labels) > 1 else states
+
+
+def _states_from_table(name: str, table: object, parents: tuple[str, ...]) -> tuple[State, ...]:
+    rows = list(table.values()) if isinstance(table, Mapping) and parents else [table]
+    if keys := dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row):
+        states = make_states(name, keys)
+        return states if isinstance(states[0], str) else states_seen(name, states)
+    row = rows[0] if rows else None
+    while isinstance(row, list | tuple | np.ndarray) and len(row):
+        if not isinstance(row[0], list | tuple | np.ndarray):
+            return make_states(name, range(len(row)))
+        row = row[0]
+    return (0, 1)
+
+
+def _check_columns(knowledge: Knowledge, data: Sequence[Data], described: set[str]) -> None:
+    """Refuse a variable of which nothing at all is said: beside data, it is usually a typo."""
+    stack = list(knowledge.assumptions)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, tree.Variable | tree.Setting):
+            described.add(node.name)
+        stack += tree.children(node)
+    for name in knowledge.states.keys() - described:
+        spare = [c for table in data for c in table.columns if c not in knowledge.states]
+        raise ModelError(
+            f"The data have no column for {name!r}.{suggestion(name, spare)} If {name} was not "
+            "measured, list it under `latent`, or give its states."
+        )

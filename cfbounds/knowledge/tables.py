@@ -1,0 +1,93 @@
+"""Conditional tables: one axis for each parent, then the variable's own. NaN is unknown."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.errors import ModelError
+from cfbounds.knowledge.states import position
+from cfbounds.language.tree import State
+
+ROUNDING = 0.01  # a row of probabilities may miss 1 by this much, and is then rescaled
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Make an array that we own read-only."""
+    array.flags.writeable = False
+    return array
+
+
+def table_shape(
+    name: str, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
+) -> tuple[int, ...]:
+    """Return the shape of a variable's table, refusing one that is too large."""
+    shape = tuple(len(states[axis]) for axis in (*parents, name))
+    limits.check(math.prod(shape), limits.TABLE_ENTRIES, f"entries in the table of {name}")
+    limits.check(len(parents), limits.PARENTS, f"parents of {name}")
+    return shape
+
+
+def normalise(rows: np.ndarray, describe: Callable[[tuple[int, ...]], str]) -> np.ndarray:
+    """Check probabilities along the last axis, and rescale complete rows that miss 1 by rounding.
+
+    `describe` names a row, from its index, for the error message.
+    """
+    totals = np.nansum(rows, axis=-1, keepdims=True)
+    complete = ~np.isnan(rows).any(axis=-1, keepdims=True)
+    slack = ROUNDING + 1e-12
+    negative = (rows < 0).any(axis=-1, keepdims=True)
+    wrong = negative | (totals > 1 + slack) | (complete & (totals < 1 - slack))
+    if wrong.any():
+        index = tuple(np.argwhere(wrong)[0])
+        fault = "include a negative number" if negative[index] else f"sum to {totals[index]:.6g}"
+        raise ModelError(f"The probabilities of {describe(index[:-1])} {fault}.")
+    # A row that is right to the last few bits is left alone, so saving and loading changes nothing.
+    rescale = (complete | (totals > 1)) & (np.abs(totals - 1) > 1e-14)
+    return frozen(rows / np.where(rescale, totals, 1))
+
+
+def make_table(
+    name: str, given: object, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
+) -> np.ndarray:
+    """Build a table from an array, or from a dict of rows keyed by the parents' states.
+
+    A row is a list in the order of the states, or a dict from state to probability. Rows and
+    entries that are left out stay unknown.
+    """
+    shape = table_shape(name, parents, states)
+
+    def numbers(values: object, wanted: tuple[int, ...]) -> np.ndarray:
+        if isinstance(values, Mapping):
+            known = {position(name, states[name], state): p for state, p in values.items()}
+            values = [known.get(index, np.nan) for index in range(shape[-1])]
+        try:
+            array = np.array(values, dtype=float)
+        except (TypeError, ValueError, OverflowError):
+            raise ModelError(f"The table of {name} must be a regular array of numbers.") from None
+        if array.shape not in (wanted, (math.prod(wanted[:-1]), wanted[-1])):
+            axes = ", ".join((*parents, name)[-len(wanted) :])
+            raise ModelError(
+                f"The table of {name} has shape {array.shape}; its axes ({axes}) need {wanted}."
+            )
+        return array.reshape(wanted)
+
+    if isinstance(given, Mapping) and parents:
+        table = np.full(shape, np.nan)
+        for key, row in given.items():
+            setting = key if isinstance(key, tuple) else (key,)
+            if len(setting) != len(parents):
+                raise ModelError(
+                    f"The row {key!r} of {name} needs one state for each of {', '.join(parents)}."
+                )
+            index = [position(p, states[p], s) for p, s in zip(parents, setting, strict=True)]
+            table[tuple(index)] = numbers(row, shape[-1:])
+    else:
+        table = numbers(given, shape)
+
+    def describe(index: tuple[int, ...]) -> str:
+        setting = ", ".join(f"{p}={states[p][i]}" for p, i in zip(parents, index, strict=True))
+        return f"{name} given {setting}" if setting else name
+
+    return normalise(table, describe)

@@ -1,0 +1,1 @@
+"""The one language of queries, assumptions and mechanisms: text to tree, and back."""

@@ -1,0 +1,202 @@
+"""Text to tree, by recursive descent. Words are not looked up here: see `resolve`."""
+
+import math
+import re
+from collections.abc import Callable, Container
+from itertools import pairwise
+from typing import NamedTuple, NoReturn
+
+from cfbounds import limits
+from cfbounds.errors import QueryError
+from cfbounds.language import tree
+from cfbounds.language.tree import Expression
+
+KEYWORDS = frozenset({"and", "or", "not", "in", "if", "else"})
+_COMPARISONS = {"=": "=", "==": "=", "!=": "!=", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
+_COMPARISONS |= {"≠": "!=", "≤": "<=", "≥": ">="}
+_CLOSERS = {"(": ")", "[": "]", "_{": "}"}
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?(?![\w.]))
+      | (?P<word>(?:(?!_\{)\w)++)
+      | (?P<quoted>'(?:[^']|'')*+'|"(?:[^"]|"")*+")
+      | (?P<symbol>_\{|[=!<>]=|[-+*/=<>≠≤≥()\[\]{},|&])
+      | (?P<stray>\S)""",
+    re.VERBOSE,
+)
+
+
+class _Token(NamedTuple):
+    kind: str  # number, word, quoted, end, or the symbol or keyword itself
+    text: str
+    at: int
+
+
+def fail(text: str, at: int, message: str) -> NoReturn:
+    """Raise a `QueryError` that points at an offset of the text."""
+    start = max(0, at - 60)
+    excerpt = re.sub(r"\s", " ", text[start : at + 60])
+    lead = "..." if start else ""
+    raise QueryError(f"{message}\n  {lead}{excerpt}\n  {' ' * (len(lead) + at - start)}^")
+
+
+def parse(text: str, term_names: Container[str] = ()) -> Expression:
+    """Parse text. Outside any term, a word of `term_names` before a bracket starts a term.
+
+    `term_names` holds spellings with their bracket, such as "P(" and "E[".
+    """
+    if not isinstance(text, str):
+        raise QueryError(f"Expected text, not {type(text).__name__}.")
+    limits.check(len(text), limits.TEXT_LENGTH, "characters in one expression")
+    return _Parser(text, term_names).whole()
+
+
+def _tokens(text: str) -> list[_Token]:
+    tokens = []
+    for match in _TOKEN.finditer(text):
+        kind, word = str(match.lastgroup), match.group()
+        if kind == "stray":
+            hint = "is never closed" if word in "'\"" else "is only allowed inside quotes"
+            fail(text, match.start(), f"The character {word!r} {hint}.")
+        if kind == "quoted":
+            word = word[1:-1].replace(word[0] * 2, word[0])
+        elif kind == "symbol" or word in KEYWORDS:
+            kind = "and" if word == "&" else word
+        tokens.append(_Token(kind, word, match.start()))
+    return [*tokens, _Token("end", "", len(text))]
+
+
+class _Parser:
+    def __init__(self, text: str, term_names: Container[str]) -> None:
+        self.text, self.term_names = text, term_names
+        self.tokens = _tokens(text)[::-1]
+        self.depth = 0
+
+    @property
+    def next(self) -> _Token:
+        return self.tokens[-1]
+
+    def accept(self, *kinds: str) -> _Token | None:
+        return self.tokens.pop() if self.tokens[-1].kind in kinds else None
+
+    def expect(self, kind: str) -> None:
+        if not self.accept(kind):
+            self.unexpected(repr(kind))
+
+    def unexpected(self, wanted: str) -> NoReturn:
+        found = "the text ends" if self.next.kind == "end" else f"found {self.next.text[:40]!r}"
+        fail(self.text, self.next.at, f"Expected {wanted}, but {found}.")
+
+    def nested(self, rule: Callable[[], Expression]) -> Expression:
+        self.depth += 1
+        limits.check(self.depth, limits.NESTING, "levels of nesting in one expression")
+        node = rule()
+        self.depth -= 1
+        return node
+
+    def several(self, rule: Callable[[], Expression]) -> tuple[Expression, ...]:
+        parts = [self.nested(rule)]
+        while self.accept(","):
+            parts.append(self.nested(rule))
+        return tuple(parts)
+
+    def whole(self) -> Expression:
+        node = tree.conjunction(self.several(self.choice))
+        if self.next.kind != "end":
+            self.unexpected("an operator or the end")
+        return node
+
+    def choice(self) -> Expression:
+        node = self.logic("or")
+        if not self.accept("if"):
+            return node
+        condition = self.logic("or")
+        self.expect("else")
+        return tree.Choice(node, condition, self.nested(self.choice), at=node.at)
+
+    def logic(self, operator: str) -> Expression:
+        parts: list[Expression] = []
+        while not parts or self.accept(operator):
+            parts.append(self.logic("and") if operator == "or" else self.negation())
+        return parts[0] if len(parts) == 1 else tree.Logic(operator, tuple(parts), at=parts[0].at)
+
+    def negation(self) -> Expression:
+        if token := self.accept("not"):
+            return tree.Logic("not", (self.nested(self.negation),), at=token.at)
+        return self.comparison()
+
+    def comparison(self) -> Expression:
+        left = self.arithmetic(("+", "-"))
+        if self.next.kind in ("in", "not"):
+            negated = self.accept("not")
+            self.expect("in")
+            self.expect("{")
+            member = tree.Membership(left, self.several(self.atom), at=left.at)
+            self.expect("}")
+            return tree.Logic("not", (member,), at=left.at) if negated else member
+        sides, operators = [left], []
+        while self.next.kind in _COMPARISONS:
+            operators.append(_COMPARISONS[self.tokens.pop().kind])
+            sides.append(self.arithmetic(("+", "-")))
+        links = zip(operators, pairwise(sides), strict=True)
+        chain = tuple(tree.Comparison(sign, a, b, at=a.at) for sign, (a, b) in links)
+        return tree.conjunction(chain) if chain else left
+
+    def arithmetic(self, allowed: tuple[str, str]) -> Expression:
+        operands, operators = [], []
+        while True:
+            operands.append(self.arithmetic(("*", "/")) if "+" in allowed else self.atom())
+            if not (token := self.accept(*allowed)):
+                break
+            operators.append(token.kind)
+        if not operators:
+            return operands[0]
+        return tree.Arithmetic(tuple(operands), tuple(operators), at=operands[0].at)
+
+    def atom(self) -> Expression:
+        if token := self.accept("-", "+"):
+            operand = self.nested(self.atom)
+            if token.kind == "+":
+                return operand
+            if isinstance(operand, tree.Constant) and not isinstance(operand.value, str):
+                return tree.Constant(-operand.value, at=token.at)
+            return tree.Arithmetic((tree.Constant(-1), operand), ("*",), at=token.at)
+        if token := self.accept("number"):
+            value = float(token.text)
+            if not math.isfinite(value):
+                fail(self.text, token.at, "This number is too large.")
+            whole = token.text.isdigit() and len(token.text) < 20
+            return tree.Constant(int(token.text) if whole else value, at=token.at)
+        if self.accept("("):
+            node = tree.conjunction(self.several(self.choice))
+            self.expect(")")
+            return node
+        if not (token := self.accept("word", "quoted")):
+            self.unexpected("a name, a number or a bracket")
+        if not (opener := self.accept(*_CLOSERS)):
+            return tree.Variable(token.text, at=token.at)
+        is_term = token.kind == "word" and token.text + opener.kind in self.term_names
+        node = self.term(token) if is_term else self.counterfactual(token)
+        self.expect(_CLOSERS[opener.kind])
+        return node
+
+    def term(self, name: _Token) -> Expression:
+        outer, self.term_names = self.term_names, ()
+        body = tree.conjunction(self.several(self.choice))
+        given = self.several(self.choice) if self.accept("|") else ()
+        self.term_names = outer
+        flat = tuple(part for event in given for part in tree.conjuncts(event))
+        return tree.Term(name.text, body, flat, at=name.at)
+
+    def counterfactual(self, name: _Token) -> Expression:
+        action = [part for part in self.several(self.setting) if isinstance(part, tree.Setting)]
+        return tree.Variable(name.text, tuple(action), at=name.at)
+
+    def setting(self) -> Expression:
+        target = self.atom()
+        if not isinstance(target, tree.Variable):
+            fail(self.text, target.at, "An action sets a variable, as in Y(X=1).")
+        if target.action:
+            return tree.Setting(target.name, target, at=target.at)
+        if not self.accept("=", "=="):
+            self.unexpected("'=' and the value that the action sets")
+        return tree.Setting(target.name, self.atom(), at=target.at)

@@ -1,0 +1,150 @@
+"""The expression tree. Nodes are frozen, so equal expressions hash alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+State = int | float | str
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Any node. `at` is its offset in the source text, for error messages only."""
+
+    at: int = field(default=0, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Constant(Expression):
+    """A number or a state."""
+
+    value: State
+
+
+@dataclass(frozen=True)
+class Variable(Expression):
+    """A variable in the world of an action. Before names are resolved, any word."""
+
+    name: str
+    action: tuple[Setting, ...] = ()
+
+
+@dataclass(frozen=True)
+class Setting(Expression):
+    """One part of an action: `name` is held at a constant, or at a variable of another world."""
+
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Arithmetic(Expression):
+    """Operands joined from left to right by operators of one precedence, `+ -` or `* /`."""
+
+    operands: tuple[Expression, ...]
+    operators: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Comparison(Expression):
+    """`left operator right`, for one of `= != < <= > >=`."""
+
+    operator: str
+    left: Expression
+    right: Expression
+
+
+@dataclass(frozen=True)
+class Membership(Expression):
+    """`left in {options}`."""
+
+    left: Expression
+    options: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Logic(Expression):
+    """`and` or `or` of any number of operands, or `not` of one."""
+
+    operator: str
+    operands: tuple[Expression, ...]
+
+
+@dataclass(frozen=True)
+class Choice(Expression):
+    """`then if condition else otherwise`."""
+
+    then: Expression
+    condition: Expression
+    otherwise: Expression
+
+
+@dataclass(frozen=True)
+class Term(Expression):
+    """A number about the population: `kind` is P, E or Var, and `given` is a conjunction."""
+
+    kind: str
+    body: Expression
+    given: tuple[Expression, ...] = ()
+
+
+_CHILD_FIELDS: dict[type, tuple[str, ...]] = {
+    Constant: (),
+    Variable: ("action",),
+    Setting: ("value",),
+    Arithmetic: ("operands",),
+    Comparison: ("left", "right"),
+    Membership: ("left", "options"),
+    Logic: ("operands",),
+    Choice: ("then", "condition", "otherwise"),
+    Term: ("body", "given"),
+}
+
+
+def children(node: Expression) -> Iterator[Expression]:
+    """Yield the nodes directly below this one."""
+    for name in _CHILD_FIELDS[type(node)]:
+        value = getattr(node, name)
+        yield from value if isinstance(value, tuple) else (value,)
+
+
+def map_children(node: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Return the node with `change` applied to each node directly below it."""
+    changed: dict = {}
+    for name in _CHILD_FIELDS[type(node)]:
+        value = getattr(node, name)
+        changed[name] = tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+    return replace(node, **changed)
+
+
+def variables(node: Expression) -> list[Variable]:
+    """Return the distinct variables whose values the node reads, without entering actions."""
+    if isinstance(node, Variable):
+        return [node]
+    return list(dict.fromkeys(found for child in children(node) for found in variables(child)))
+
+
+def terms(node: Expression) -> list[Term]:
+    """Return the distinct P, E and Var terms. A statement with none is about every unit."""
+    if isinstance(node, Term):
+        return [node]
+    return list(dict.fromkeys(found for child in children(node) for found in terms(child)))
+
+
+def conjuncts(node: Expression) -> tuple[Expression, ...]:
+    """Split an event at its outermost `and`s."""
+    if isinstance(node, Logic) and node.operator == "and":
+        return tuple(part for operand in node.operands for part in conjuncts(operand))
+    return (node,)
+
+
+def conjunction(parts: tuple[Expression, ...]) -> Expression:
+    """Join events with `and`."""
+    return parts[0] if len(parts) == 1 else Logic("and", parts)
+
+
+def equals(name: str, state: State, action: dict[str, State] | None = None) -> Comparison:
+    """Build the event `name(action) = state`."""
+    settings = tuple(Setting(cause, Constant(value)) for cause, value in (action or {}).items())
+    return Comparison("=", Variable(name, settings), Constant(state))

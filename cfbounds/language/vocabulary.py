@@ -1,0 +1,46 @@
+"""The names that a model gives meaning to, and how a written value finds its state."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cfbounds.language.tree import State
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The states of each variable: all numbers, all labels, or none for a continuous variable."""
+
+    states: Mapping[str, tuple[State, ...]]
+    unordered: frozenset[str] = frozenset()  # labels that came from data, in no declared order
+    hidden: frozenset[str] = frozenset()  # hidden causes, which no query can name
+
+    def is_labelled(self, name: str) -> bool:
+        """Say whether the variable's states are labels rather than numbers."""
+        states = self.states[name]
+        return bool(states) and isinstance(states[0], str)
+
+
+def as_number(value: State) -> int | float | None:
+    """Return the number that a value is or spells, as an `int` if whole; otherwise None."""
+    if isinstance(value, str):
+        if len(value) > 40 or not _NUMBER.fullmatch(value):
+            return None
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
+    if isinstance(value, int):
+        return int(value) if abs(value) < 1e300 else None
+    if not math.isfinite(value):
+        return None
+    return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
+
+
+def find_state(states: Sequence[State], value: State) -> int | None:
+    """Return the position of the state that a value means: `1`, `1.0` and `"1"` are one."""
+    if value in states:
+        return states.index(value)
+    if (number := as_number(value)) is None:
+        return None
+    return next((i for i, state in enumerate(states) if as_number(state) == number), None)
