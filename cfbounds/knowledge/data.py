@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from cfbounds.errors import ModelError
-from cfbounds.knowledge.states import position
-from cfbounds.knowledge.tables import frozen, normalise
+from cfbounds.errors import ModelError, listing, suggestion
+from cfbounds.knowledge.states import locator, make_states, states_seen
+from cfbounds.knowledge.tables import ROUNDING, frozen
 from cfbounds.language.tree import State
+from cfbounds.language.vocabulary import as_number
 
 MISSING = -1
+_ABSENT = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+
+
+class Absent(str):
+    """A cell such as R's `NA`: an unknown value, unless its variable has a state of that name."""
+
+
+def mark_absent(cell: object) -> object:
+    """Mark a cell of a file if it is one of the usual words for an unknown value."""
+    return Absent(cell) if isinstance(cell, str) and cell in _ABSENT else cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,42 +53,118 @@ class Data:
         """Keep the columns that are variables, code them by their states, and merge equal rows.
 
         Rows of weight 0 are dropped, and probabilities are rescaled within each setting of the
-        `given` and `do` columns.
+        `given` and `do` columns. A setting whose weights are all 0 is thus one that is not shown.
         """
-        for name in (*self.given, *self.do):
+        fixed = (*self.given, *self.do)
+        for name in fixed:
             if name not in states:
-                raise ModelError(f"{self.source} depends on {name}, which is not in the graph.")
-        kept = [index for index, name in enumerate(self.columns) if name in states]
-        columns = tuple(self.columns[index] for index in kept)
-        if not set(columns) - {*self.given, *self.do}:
-            raise ModelError(f"{self.source} has no column that measures a variable of the graph.")
-        codes = np.empty((len(self.weights), len(kept)), dtype=np.int32)
-        for place, (index, name) in enumerate(zip(kept, columns, strict=True)):
-            try:
-                lookup = [position(name, states[name], label) for label in self.labels[index]]
-            except ModelError as error:
-                raise ModelError(f"In {self.source}: {error}") from None
-            codes[:, place] = np.array([*lookup, MISSING])[self.codes[:, index]]
-        fixed = [columns.index(name) for name in (*self.given, *self.do)]
-        weights = self.weights
-        if self.exact:
-            weights = weights.copy()
-            settings, group = distinct_rows(codes[:, fixed])
-            for number, setting in enumerate(settings):
-                pairs = zip(fixed, setting, strict=True)
-                where = ", ".join(f"{columns[c]}={states[columns[c]][s]}" for c, s in pairs)
-                text = f"{self.source} for {where}" if where else self.source
-                weights[group == number] = normalise(
-                    weights[group == number], partial(lambda text, _: text, text)
+                raise ModelError(
+                    f"In {self.source}: {name} is not in the graph.{suggestion(name, states)}"
                 )
-        rows, group = distinct_rows(codes[weights > 0])
-        return replace(
-            self,
-            columns=columns,
-            labels=tuple(states[name] for name in columns),
-            codes=frozen(rows),
-            weights=frozen(np.bincount(group, weights[weights > 0], len(rows))),
-        )
+        columns = tuple(name for name in self.columns if name in states)
+        if not set(columns).difference(fixed):
+            raise ModelError(
+                f"In {self.source}: No column measures a variable of the graph. The header names "
+                f"{listing(map(repr, self.columns))}, and the graph has {listing(states)}. In a "
+                "file, the header is the first line: remove any title above it."
+            )
+        if not (present := self.weights > 0).any():
+            raise ModelError(f"In {self.source}: Every row has the weight 0.")
+        try:
+            codes = np.stack([self._recode(name, states[name])[present] for name in columns], 1)
+        except ModelError as error:
+            raise ModelError(f"In {self.source}: {error}") from None
+        rows, group = distinct_rows(codes)
+        weights = np.bincount(group, self.weights[present], len(rows))
+        labels = tuple(states[name] for name in columns)
+        bound = replace(self, columns=columns, labels=labels, codes=frozen(rows), weights=weights)
+        for name in fixed:
+            if (rows[:, columns.index(name)] == MISSING).any():
+                role = "given" if name in self.given else "do"
+                raise ModelError(
+                    f"In {self.source}: {name} is under `{role}`, so it cannot have empty cells. "
+                    f"Fill them in, or put those rows in a table without {name}."
+                )
+        return replace(bound, weights=frozen(bound._rescaled() if self.exact else weights))
+
+    def _recode(self, name: str, states: tuple[State, ...]) -> np.ndarray:
+        index, locate = self.columns.index(name), locator(name, states)
+        labels, codes = self.labels[index], self.codes[:, index]
+        lookup = np.full(len(labels) + 1, MISSING, dtype=np.int32)
+        for code in np.flatnonzero(np.bincount(codes + 1)[1:]).tolist():
+            if not isinstance(labels[code], Absent) or labels[code] in states:
+                lookup[code] = locate(labels[code])
+        return lookup[codes]
+
+    def _rescaled(self) -> np.ndarray:
+        fixed = [self.columns.index(name) for name in (*self.given, *self.do)]
+        settings, group = distinct_rows(self.codes[:, fixed])
+        totals = np.bincount(group, self.weights)
+        for wrong in np.flatnonzero(np.abs(totals - 1) > ROUNDING + 1e-12):
+            pairs = zip(fixed, settings[wrong], strict=True)
+            where = ", ".join(f"{self.columns[c]}={self.labels[c][s]}" for c, s in pairs)
+            advice = " If the table is conditional, say on what with `given`."
+            raise ModelError(
+                f"In {self.source}: The probabilities{where and ' for ' + where} sum to "
+                f"{totals[wrong]:.6g}.{advice if totals[wrong] > 1.9 else ''}"
+            )
+        # Sums that are right but for the last bits are left alone, so saving changes nothing.
+        slack = 1e-14 + np.bincount(group) * np.finfo(float).eps
+        return self.weights / np.where(np.abs(totals - 1) > slack, totals, 1)[group]
+
+
+def labels_shown(name: str, tables: Sequence[Data]) -> list[State]:
+    """Return the distinct values that a variable has in the tables, which all have its column."""
+    labels = (label for table in tables for label in table.labels[table.columns.index(name)])
+    return list(dict.fromkeys(label for label in labels if not isinstance(label, Absent)))
+
+
+def states_shown(name: str, tables: Sequence[Data]) -> tuple[State, ...]:
+    """Take a variable's states from its columns, refusing what is more likely a flaw in them."""
+    labels = labels_shown(name, tables)
+    if len(labels) > 1 and all(name in table.ordered for table in tables):
+        return make_states(name, labels)
+    units = sum(np.inf if table.exact else table.weights.sum() for table in tables)
+    fault = _continuous(labels, units) or _misspelt(labels)
+    if not fault and len(states := states_seen(name, labels)) > 1:
+        return states
+    fault = fault or f"shows only {labels[0]!r}. Either add the other rows"
+    raise ModelError(
+        f"In {listing(table.source for table in tables)}: The column {name} {fault}, or list all "
+        f"the states of {name} under [states]."
+    )
+
+
+def _continuous(labels: list[State], units: float) -> str:
+    numbers = {as_number(label) if isinstance(label, State) else None for label in labels[:1000]}
+    size = len(labels)
+    # Values that mostly occur once are measurements or identifiers, and not states.
+    if any(isinstance(number, float) for number in numbers):
+        too_many = size > 20 or size > max(5, units / 2)
+    else:
+        too_many = size > 1000 or size > max(20, units / 2)
+    if not too_many:
+        return ""
+    return (
+        f"has {size:,} different values ({listing(labels[:3])}, ...), so it looks continuous. "
+        "Either cut it into a few bins"
+    )
+
+
+def _misspelt(labels: list[State]) -> str:
+    words = [label for label in labels if isinstance(label, str) and as_number(label) is None]
+    spellings: dict[str, str] = {}
+    for word in words:
+        if (other := spellings.setdefault(" ".join(word.casefold().split()), word)) != word:
+            return (
+                f"has both {other!r} and {word!r}, which differ only in case or spacing. "
+                "Either spell them alike"
+            )
+        if word.casefold() in ("total", "totals", "grand total"):
+            return f"has the value {word!r}. Either remove the row of totals"
+    if len(words) == 1 < len(labels) and (words[0] in _ABSENT or not words[0].strip("-?.* ")):
+        return f"has {words[0]!r} among numbers. Either leave unknown cells empty"
+    return ""
 
 
 def distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

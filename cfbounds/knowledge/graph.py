@@ -117,7 +117,7 @@ def project(drawing: Drawing, latent: Collection[str]) -> Graph:
                 reached[parent][name] = None
     hidden = {name: tuple(children) for name, children in reached.items()}
     for pair in drawing.confounded:
-        name = "U_" + "_".join(pair)
+        name = confounder_name(pair)
         while name in parents or name in hidden:
             name += "_"
         hidden[name] = tuple({c: None for end in pair for c in reached.get(end, (end,))})
@@ -127,10 +127,16 @@ def project(drawing: Drawing, latent: Collection[str]) -> Graph:
             for name, found in parents.items()
             if name not in reached
         },
-        {name: children for name, children in hidden.items() if len(children) > 1},
+        # Sorted, so that the way a graph was written does not decide whether it equals another.
+        {name: tuple(sorted(children)) for name, children in hidden.items() if len(children) > 1},
     )
     graph.order  # noqa: B018 (raises on a cycle)
     return graph
+
+
+def confounder_name(pair: Iterable[str]) -> str:
+    """Return the name of the hidden cause that `<->` draws."""
+    return "U_" + "_".join(pair)
 
 
 def _reach(

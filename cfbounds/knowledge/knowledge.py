@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from cfbounds.errors import ModelError, suggestion
-from cfbounds.knowledge.data import Data
+from cfbounds.knowledge.data import Data, labels_shown, states_shown
 from cfbounds.knowledge.graph import Drawing, Graph, project
 from cfbounds.knowledge.mechanisms import Mechanism, Recipe
 from cfbounds.knowledge.states import make_states, states_seen
@@ -98,12 +98,13 @@ def assemble(
         if name in recipes:
             built[name], found[name] = recipes[name].build(graph.parents[name], vocabulary)
             if name not in declared and name in shown:
-                found[name] = states_seen(name, (*found[name], *shown[name][0]))
+                found[name] = states_seen(name, (*found[name], *labels_shown(name, shown[name])))
                 built[name], _ = recipes[name].build(graph.parents[name], vocabulary)
         elif name in shown and name not in found:
-            found[name] = _states_from_data(name, *shown[name])
+            found[name] = states_shown(name, shown[name])
             labels = {str(state).casefold() for state in found[name]}
-            if vocabulary.is_labelled(name) and not (shown[name][1] or labels in _NATURAL_PAIRS):
+            ordered = labels in _NATURAL_PAIRS or all(name in t.ordered for t in shown[name])
+            if vocabulary.is_labelled(name) and not ordered:
                 unordered.add(name)
         elif name not in found:
             found[name] = _states_from_table(name, tables.get(name), graph.parents[name])
@@ -135,30 +136,20 @@ def _check_names(
             raise ModelError(f"{name!r} is not in the graph.{suggestion(name, known)}")
 
 
-def _shown(data: Sequence[Data], names: Collection[str]) -> dict[str, tuple[list[State], bool]]:
-    """Collect each variable's labels from every table, and whether their order is meaningful."""
-    shown: dict[str, tuple[list[State], bool]] = {}
+def _shown(data: Sequence[Data], names: Collection[str]) -> dict[str, list[Data]]:
+    """Collect the tables that have a column for each variable."""
+    shown: dict[str, list[Data]] = {}
     for table in data:
-        for name, labels in zip(table.columns, table.labels, strict=True):
+        for name in table.columns:
             if name in names:
-                seen, ordered = shown.get(name, ([], True))
-                shown[name] = ([*seen, *labels], ordered and name in table.ordered)
+                shown.setdefault(name, []).append(table)
     return shown
-
-
-def _states_from_data(name: str, labels: list[State], ordered: bool) -> tuple[State, ...]:
-    states = states_seen(name, labels)
-    if len(states) == 1:
-        raise ModelError(
-            f"The data show only {name}={states[0]!r}. List all the states of {name} under [states]."
-        )
-    return make_states(name, dict.fromkeys(labels)) if ordered and len(labels) > 1 else states
 
 
 def _states_from_table(name: str, table: object, parents: tuple[str, ...]) -> tuple[State, ...]:
     rows = list(table.values()) if isinstance(table, Mapping) and parents else [table]
     if keys := dict.fromkeys(key for row in rows if isinstance(row, Mapping) for key in row):
-        states = make_states(name, keys)
+        states = make_states(name, list(keys))
         return states if isinstance(states[0], str) else states_seen(name, states)
     row = rows[0] if rows else None
     while isinstance(row, list | tuple | np.ndarray) and len(row):
@@ -176,7 +167,7 @@ def _check_columns(knowledge: Knowledge, data: Sequence[Data], described: set[st
         if isinstance(node, tree.Variable | tree.Setting):
             described.add(node.name)
         stack += tree.children(node)
-    for name in knowledge.states.keys() - described:
+    for name in (name for name in knowledge.states if name not in described):
         spare = [c for table in data for c in table.columns if c not in knowledge.states]
         raise ModelError(
             f"The data have no column for {name!r}.{suggestion(name, spare)} If {name} was not "

@@ -13,14 +13,14 @@ import numpy as np
 
 from cfbounds import limits
 from cfbounds.errors import ModelError, QueryError, suggestion
-from cfbounds.knowledge.states import as_state, position, states_seen
+from cfbounds.knowledge.states import as_state, locator, states_seen
 from cfbounds.knowledge.tables import frozen, normalise, table_shape
 from cfbounds.language import tree
 from cfbounds.language.parser import parse
 from cfbounds.language.resolve import Resolver
 from cfbounds.language.tree import Expression, State
 from cfbounds.language.values import tabulate
-from cfbounds.language.vocabulary import Vocabulary, find_state
+from cfbounds.language.vocabulary import Vocabulary, as_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +109,8 @@ class Recipe:
         self.name, self.names, self.declared = name, names, declared
         self.parents: dict[str, None] = {}
         self.functions: list[Callable[[Vocabulary, dict[str, np.ndarray]], np.ndarray]] = []
+        self.listed = given if isinstance(given, Responses) else None
+        self.own = frozenset(declared.get(name, ()))
         if isinstance(given, Responses):
             self.add_responses(given)
             weights = list(given.weights)
@@ -134,9 +136,9 @@ class Recipe:
         if callable(function):
             self.add_python(function)
             return
-        own = self.declared.get(self.name, ())
         state = as_state(self.name, function)
-        if isinstance(state, str) and find_state(own, state) is None:
+        is_state = state in self.own or as_number(state) is not None
+        if isinstance(state, str) and not is_state:
             try:
                 self.add_expression(state)
             except QueryError as error:
@@ -168,24 +170,26 @@ class Recipe:
         if len(given.functions) != len(given.weights):
             raise ModelError(f"The mechanism of {self.name} needs one weight for each function.")
 
-        def outputs(listed: Sequence[State]) -> Callable:
-            def spread(vocabulary: Vocabulary, grid: dict[str, np.ndarray]) -> np.ndarray:
-                rows = math.prod(len(vocabulary.states[name]) for name in given.parents)
-                values = np.array(listed, dtype=object)
-                if values.shape != (rows,):
-                    raise ModelError(
-                        f"Each response function of {self.name} needs {rows} outputs, one for "
-                        "each setting of its parents."
-                    )
-                return _spread(values, given.parents, vocabulary, grid)
+        if len(self.parents) < len(given.parents):
+            raise ModelError(f"The mechanism of {self.name} lists a parent twice.")
 
-            return spread
-
-        self.functions += map(outputs, given.functions)
+    def list_outputs(self, given: Responses, vocabulary: Vocabulary) -> np.ndarray:
+        """Return the written-out functions together, with one axis for each of their parents."""
+        shape = [len(vocabulary.states[name]) for name in given.parents]
+        rows = math.prod(shape)
+        try:
+            values = np.array(given.functions, dtype=object)
+        except ValueError:
+            values = np.empty(0)
+        if values.shape != (len(given.functions), rows):
+            raise ModelError(
+                f"Each response function of {self.name} needs {rows} outputs, one for each setting "
+                "of its parents."
+            )
+        return values.reshape(-1, *shape)
 
     def add_expression(self, text: str) -> None:
         node = _parse(text)
-        own = self.declared.get(self.name, ())
 
         def with_states(part: Expression) -> Expression:
             """Turn the words that stand for the result, and are its states, into constants."""
@@ -193,7 +197,7 @@ class Recipe:
                 return tree.Choice(
                     with_states(part.then), part.condition, with_states(part.otherwise)
                 )
-            if isinstance(part, tree.Variable) and not part.action and part.name in own:
+            if isinstance(part, tree.Variable) and not part.action and part.name in self.own:
                 return tree.Constant(part.name)
             return part
 
@@ -234,10 +238,13 @@ class Recipe:
         """Tabulate the functions over `parents`. Also return the variable's states."""
         known = {name: vocabulary.states[name] for name in parents}
         shape = table_shape(self.name, parents, known | {self.name: (0,)})[:-1]
-        total = len(self.functions) * math.prod(shape)
+        total = len(self.weights) * math.prod(shape)
         limits.check(total, limits.TABLE_ENTRIES, f"outputs in the mechanism of {self.name}")
         grid = dict(zip(parents, np.indices(shape, sparse=True), strict=True))
-        results = [function(vocabulary, grid) for function in self.functions]
+        if self.listed:
+            results = [self.list_outputs(self.listed, vocabulary)]
+        else:
+            results = [function(vocabulary, grid) for function in self.functions]
         flat = [result.ravel().tolist() for result in results]
         try:
             seen = dict.fromkeys(itertools.chain.from_iterable(flat))
@@ -245,14 +252,22 @@ class Recipe:
             raise ModelError(f"Each output of {self.name}'s mechanism must be a state.") from None
         states = vocabulary.states.get(self.name) or states_seen(self.name, seen)
         table_shape(self.name, parents, known | {self.name: states})
-        places = {state: index for index, state in enumerate(states)}
+        locate = locator(self.name, states)
         try:
-            places |= {v: position(self.name, states, v) for v in seen if v not in places}
+            places = {value: locate(value) for value in seen}
         except ModelError as error:
             raise ModelError(f"The mechanism of {self.name} gives a wrong value. {error}") from None
-        outputs = np.empty((len(results), *shape), dtype=np.int32)
-        for index, (result, values) in enumerate(zip(results, flat, strict=True)):
-            outputs[index] = np.reshape([places[value] for value in values], result.shape)
+        coded = [
+            np.array([places[value] for value in values], np.int32).reshape(result.shape)
+            for result, values in zip(results, flat, strict=True)
+        ]
+        outputs = np.empty((len(self.weights), *shape), dtype=np.int32)
+        if self.listed:
+            functions = np.arange(len(outputs)).reshape(-1, *[1] * len(shape))
+            outputs[...] = coded[0][(functions, *(grid[name] for name in self.listed.parents))]
+        else:
+            for index, function in enumerate(coded):
+                outputs[index] = function
         return Mechanism(self.weights, frozen(outputs), len(states)), states
 
 

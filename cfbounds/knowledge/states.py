@@ -1,7 +1,7 @@
 """The states of a variable, from what a user or a file gives."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sized
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def as_state(name: str, value: object) -> State:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        return value
+        return str.__str__(value)
     if isinstance(value, int | float) and (number := as_number(value)) is not None:
         return number
     raise ModelError(f"A state of {name} must be a finite number or text, not {value!r:.40}.")
@@ -24,15 +24,17 @@ def as_state(name: str, value: object) -> State:
 
 def make_states(name: str, values: Iterable[object]) -> tuple[State, ...]:
     """Check a list of states. They become numbers if all spell numbers, and labels otherwise."""
-    if isinstance(values, str | set | frozenset) or not isinstance(values, Iterable):
+    if isinstance(values, str | set | frozenset | Mapping) or not isinstance(values, Iterable):
         raise ModelError(f"The states of {name} must be a list, not {values!r:.40}.")
-    if isinstance(values, Sequence):
+    if isinstance(values, Sized):
         limits.check(len(values), limits.STATES, f"states of {name}")
     given = [as_state(name, value) for value in values]
     numbers = [number for value in given if (number := as_number(value)) is not None]
     states = tuple(numbers) if len(numbers) == len(given) else tuple(map(str, given))
     if not states:
         raise ModelError(f"{name} has no states.")
+    if "" in states:
+        raise ModelError(f"A state of {name} is empty text, which stands for an unknown value.")
     if len(set(states)) < len(states):
         raise ModelError(f"{name} lists the state {Counter(states).most_common(1)[0][0]!r} twice.")
     return states
@@ -45,7 +47,10 @@ def states_seen(name: str, values: Iterable[object]) -> tuple[State, ...]:
     if numbers <= {0, 1}:
         return (0, 1)
     if None in numbers:
-        return make_states(name, sorted(set(map(str, given))))
+        spellings: dict[State, str] = {}  # of 1 and 1.0, the shorter names the state
+        for text in sorted(map(str, given), key=lambda text: (len(text), text)):
+            spellings.setdefault(text if (number := as_number(text)) is None else number, text)
+        return make_states(name, sorted(spellings.values()))
     return make_states(name, sorted(number for number in numbers if number is not None))
 
 
@@ -58,3 +63,16 @@ def position(name: str, states: tuple[State, ...], value: object) -> int:
             + suggestion(value, states)
         )
     return index
+
+
+def locator(name: str, states: tuple[State, ...]) -> Callable[[object], int]:
+    """Return `position` for one variable, in time that does not grow with its states."""
+    places = {state: index for index, state in enumerate(states)}
+
+    def locate(value: object) -> int:
+        state = as_state(name, value)
+        if (index := places.get(state)) is None and (number := as_number(state)) is not None:
+            index = places.get(number)
+        return position(name, states, state) if index is None else index
+
+    return locate

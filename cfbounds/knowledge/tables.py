@@ -7,7 +7,7 @@ import numpy as np
 
 from cfbounds import limits
 from cfbounds.errors import ModelError
-from cfbounds.knowledge.states import position
+from cfbounds.knowledge.states import locator
 from cfbounds.language.tree import State
 
 ROUNDING = 0.01  # a row of probabilities may miss 1 by this much, and is then rescaled
@@ -23,9 +23,9 @@ def table_shape(
     name: str, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
 ) -> tuple[int, ...]:
     """Return the shape of a variable's table, refusing one that is too large."""
+    limits.check(len(parents), limits.PARENTS, f"parents of {name}")
     shape = tuple(len(states[axis]) for axis in (*parents, name))
     limits.check(math.prod(shape), limits.TABLE_ENTRIES, f"entries in the table of {name}")
-    limits.check(len(parents), limits.PARENTS, f"parents of {name}")
     return shape
 
 
@@ -34,14 +34,19 @@ def normalise(rows: np.ndarray, describe: Callable[[tuple[int, ...]], str]) -> n
 
     `describe` names a row, from its index, for the error message.
     """
-    totals = np.nansum(rows, axis=-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        totals = np.nansum(rows, axis=-1, keepdims=True)
     complete = ~np.isnan(rows).any(axis=-1, keepdims=True)
     slack = ROUNDING + 1e-12
     negative = (rows < 0).any(axis=-1, keepdims=True)
     wrong = negative | (totals > 1 + slack) | (complete & (totals < 1 - slack))
     if wrong.any():
         index = tuple(np.argwhere(wrong)[0])
-        fault = "include a negative number" if negative[index] else f"sum to {totals[index]:.6g}"
+        fault = (
+            "include a negative number"
+            if (rows[index[:-1]] < 0).any()
+            else f"sum to {totals[index]:.6g}"
+        )
         raise ModelError(f"The probabilities of {describe(index[:-1])} {fault}.")
     # A row that is right to the last few bits is left alone, so saving and loading changes nothing.
     rescale = (complete | (totals > 1)) & (np.abs(totals - 1) > 1e-14)
@@ -57,10 +62,12 @@ def make_table(
     entries that are left out stay unknown.
     """
     shape = table_shape(name, parents, states)
+    is_keyed = isinstance(given, Mapping)
+    find = {axis: locator(axis, states[axis]) for axis in (*parents, name) if is_keyed}
 
     def numbers(values: object, wanted: tuple[int, ...]) -> np.ndarray:
         if isinstance(values, Mapping):
-            known = {position(name, states[name], state): p for state, p in values.items()}
+            known = {find[name](state): p for state, p in values.items()}
             values = [known.get(index, np.nan) for index in range(shape[-1])]
         try:
             array = np.array(values, dtype=float)
@@ -81,10 +88,17 @@ def make_table(
                 raise ModelError(
                     f"The row {key!r} of {name} needs one state for each of {', '.join(parents)}."
                 )
-            index = [position(p, states[p], s) for p, s in zip(parents, setting, strict=True)]
+            index = [find[p](s) for p, s in zip(parents, setting, strict=True)]
             table[tuple(index)] = numbers(row, shape[-1:])
     else:
         table = numbers(given, shape)
+    return check_table(name, table, parents, states)
+
+
+def check_table(
+    name: str, table: np.ndarray, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
+) -> np.ndarray:
+    """Return a copy of a table of the right shape, with its rows checked and rescaled."""
 
     def describe(index: tuple[int, ...]) -> str:
         setting = ", ".join(f"{p}={states[p][i]}" for p, i in zip(parents, index, strict=True))

@@ -31,12 +31,17 @@ class _Token(NamedTuple):
     at: int
 
 
+def pointing(text: str, at: int, message: str) -> str:
+    """Follow a message with the text around an offset, and a caret below it."""
+    start = max(0, at - 60)
+    excerpt = re.sub(r"[\s\x00-\x1f]", " ", text[start : at + 60])
+    lead = "..." if start else ""
+    return f"{message}\n  {lead}{excerpt}\n  {' ' * (len(lead) + at - start)}^"
+
+
 def fail(text: str, at: int, message: str) -> NoReturn:
     """Raise a `QueryError` that points at an offset of the text."""
-    start = max(0, at - 60)
-    excerpt = re.sub(r"\s", " ", text[start : at + 60])
-    lead = "..." if start else ""
-    raise QueryError(f"{message}\n  {lead}{excerpt}\n  {' ' * (len(lead) + at - start)}^")
+    raise QueryError(pointing(text, at, message))
 
 
 def parse(text: str, term_names: Container[str] = ()) -> Expression:

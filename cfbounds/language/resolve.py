@@ -72,7 +72,7 @@ class Resolver:
                 return Constant(self.parameters[name])
             case Variable(name):
                 self.fail(node, f"{quote(name)} must be inside P(...) or E[...].")
-        self.fail(node, "Only + - * / can join terms.")
+        return self.fail(node, "Only + - * / can join terms.")
 
     def term(self, node: tree.Term) -> tree.Term:
         action: tuple[tree.Setting, ...] = ()
@@ -93,7 +93,7 @@ class Resolver:
             own = {setting.name for setting in node.action}
             return replace(node, action=(*(s for s in action if s.name not in own), *node.action))
 
-        clashing = {part.name for part in (*action, *tree.variables(term.body))}
+        clashing = {s.name for s in action} | {v.name for v in tree.variables(term.body)}
         for event in term.given:
             for seen in tree.variables(event):
                 if seen.name in clashing and not seen.action:
@@ -123,7 +123,7 @@ class Resolver:
             return value
         example = self.states[value.name][:1] if isinstance(value, Variable) else ()
         shown = f"{show(value)}={quote(example[0])}" if example else f"{show(value)} > 0"
-        self.fail(node, f"Expected an event, such as {shown}.")
+        return self.fail(node, f"Expected an event, such as {shown}.")
 
     def comparison(self, node: tree.Comparison) -> Expression:
         if self.is_known(node.left) or not self.is_known(node.right):
@@ -177,7 +177,7 @@ class Resolver:
             return self.value(node)
         if written in _TRUTH and set(states) == {0, 1}:
             return Constant(_TRUTH[str(written)], at=node.at)
-        self.fail(
+        return self.fail(
             node,
             f"{quote(name)} has no state {quote(written)}. Its states are "
             f"{listing(map(quote, states))}.{suggestion(written, states)}",

@@ -1,0 +1,198 @@
+"""The Bayesian Interchange Format, version 0.15, as JavaBayes and bnlearn write it."""
+
+import itertools
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from cfbounds.errors import ModelError
+from cfbounds.formats.files import naming, read_text
+from cfbounds.formats.networks import Network, network_tables, unsupported
+from cfbounds.formats.scanner import Scanner
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.states import locator
+
+# The format treats commas and bars as white space.
+_TOKEN = re.compile(
+    r"""//[^\n]* | /\*(?s:.*?)(?:\*/|\Z)
+      | (?P<word>(?:[^\s,|;(){}\[\]"/]++|/(?![/*]))++)
+      | (?P<quoted>"[^"\n]*+")
+      | (?P<symbol>[^\s,|])""",
+    re.VERBOSE,
+)
+_PLAIN = re.compile(r"[\w.<>=+-]+")
+
+
+@dataclass
+class _Block:
+    """A `probability` block, kept until every variable is declared."""
+
+    name: str
+    parents: list[str]
+    line: int
+    table: list[float] | None = None
+    default: list[float] | None = None
+    rows: list[tuple[list[str], list[float], int]] = field(default_factory=list)  # with its line
+
+
+def read(path: Path) -> Knowledge:
+    """Read a BIF file."""
+    return _Reader(read_text(path), _TOKEN).whole()
+
+
+def write(knowledge: Knowledge) -> str:
+    """Write a complete Bayesian network as BIF, with every digit of each probability."""
+    tables = network_tables(knowledge)
+    states = {name: [_word(str(s)) for s in own] for name, own in knowledge.states.items()}
+    lines = ["network unknown {", "}"]
+    for name, own in states.items():
+        kind = f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};"
+        lines += [f"variable {_word(name)} {{", kind, "}"]
+    for name, table in tables.items():
+        parents = knowledge.graph.parents[name]
+        given = " | " + ", ".join(map(_word, parents)) if parents else ""
+        lines.append(f"probability ( {_word(name)}{given} ) {{")
+        settings = itertools.product(*(states[parent] for parent in parents))
+        for setting, row in zip(settings, table.reshape(-1, table.shape[-1]).tolist(), strict=True):
+            head = f"({', '.join(setting)})" if parents else "table"
+            lines.append(f"  {head} {', '.join(map(repr, row))};")
+        lines.append("}")
+    return "\n".join(lines) + "\n"
+
+
+def _word(text: str) -> str:
+    if '"' in text or "\n" in text:
+        raise ModelError(f"BIF has no way to write {text!r}. Save the model as .toml.")
+    return text if _PLAIN.fullmatch(text) else f'"{text}"'
+
+
+class _Reader(Scanner):
+    def whole(self) -> Knowledge:
+        network, blocks = Network(), []
+        while self.kind != "end":
+            self.inside, line = "", self.line
+            keyword = self.expect("network", "variable", "probability")
+            if keyword == "network":
+                self.inside = "the network block"
+                self.names("{")
+                while not self.accept("}"):
+                    self.expect("property", "}")
+                    self.skip_property()
+            elif keyword == "variable":
+                self.variable(network, line)
+            else:
+                blocks.append(self.probability(line))
+            self.accept(";")
+        for block in blocks:
+            table = _table(block, network)
+            with naming(f"Line {block.line}"):
+                network.add_table(block.name, block.parents, table)
+        return network.knowledge()
+
+    def name(self, wanted: str = "a name") -> str:
+        if self.kind == "quoted":
+            return self.take()[1:-1]
+        return self.take() if self.kind == "word" else self.unexpected(wanted)
+
+    def names(self, closer: str) -> list[str]:
+        names = []
+        while not self.accept(closer):
+            names.append(self.name(f"a name or {closer!r}"))
+        return names
+
+    def numbers(self) -> list[float]:
+        numbers = []
+        while not self.accept(";"):
+            numbers.append(self.number())
+        return numbers
+
+    def skip_property(self) -> None:
+        while not self.accept(";"):
+            if self.kind == "end":
+                self.unexpected("';'")
+            self.take()
+
+    def variable(self, network: Network, line: int) -> None:
+        name, states = self.name(), []
+        self.inside = f"the variable {name}"
+        self.expect("{")
+        while (keyword := self.expect("type", "property", "}")) != "}":
+            if keyword == "property":
+                self.skip_property()
+                continue
+            kind = self.name("'discrete'")
+            if kind != "discrete" and self.kind != "end":
+                raise ModelError(f"Line {line}: {unsupported(name, kind)}")
+            self.expect("[")
+            at, size = self.at, self.number()
+            self.expect("]")
+            self.expect("{")
+            states = self.names("}")
+            self.accept(";")
+            if len(states) != size:
+                advice = " Quote a state that has spaces." if len(states) > size else ""
+                self.fail(f"{name} declares {size:g} states and lists {len(states)}.{advice}", at)
+        with naming(f"Line {line}"):
+            network.add_variable(name, states, line)
+
+    def probability(self, line: int) -> _Block:
+        self.expect("(")
+        name = self.name()
+        self.inside = f"the table of {name}"
+        block = _Block(name, self.names(")"), line)
+        self.expect("{")
+        while (keyword := self.expect("(", "table", "default", "property", "}")) != "}":
+            if keyword == "(":
+                line = self.line
+                block.rows.append((self.names(")"), self.numbers(), line))
+            elif keyword != "property":
+                if getattr(block, keyword) is not None:
+                    self.fail(f"{name} has a second {keyword}.")
+                setattr(block, keyword, self.numbers())
+            elif self.accept("function"):
+                # The rows of such a block are the parameters of a function, and not a table.
+                self.accept("=")
+                kind = "noisy-" + self.name("the name of a function")
+                raise ModelError(f"Line {self.line}: {unsupported(name, kind)}")
+            else:
+                self.skip_property()
+        return block
+
+
+def _table(block: _Block, network: Network) -> np.ndarray:
+    """Lay out a block's entries. A row overrides `table`, and `default` fills what is left."""
+    name, parents = block.name, block.parents
+
+    def checked(values: list[float], size: int, what: str) -> list[float]:
+        if len(values) != size:
+            raise ModelError(f"{what} of {name} has {len(values)} numbers, and needs {size}.")
+        return values
+
+    with naming(f"Line {block.line}"):
+        shape = network.shape(name, parents)
+        table = np.full(shape, np.nan)
+        if block.default is not None:
+            table[...] = checked(block.default, shape[-1], "The default")
+        if block.table is not None:  # here alone, the variable itself changes slowest
+            entries = checked(block.table, math.prod(shape), "The table")
+            table[...] = np.moveaxis(np.reshape(entries, (shape[-1], *shape[:-1])), 0, -1)
+    finders = [locator(parent, network.states[parent]) for parent in parents]
+    seen = set()
+    for setting, values, line in block.rows:
+        with naming(f"Line {line}"):
+            if len(setting) != len(parents):
+                raise ModelError(f"Each row of {name} needs a state of {len(parents)} parents.")
+            index = tuple(find(state) for find, state in zip(finders, setting, strict=True))
+            if index in seen:
+                raise ModelError(f"{name} has a second row for ({', '.join(setting)}).")
+            seen.add(index)
+            table[index] = checked(values, shape[-1], "This row")
+    if block.table is None and block.default is None and len(seen) < math.prod(shape[:-1]):
+        index = next(i for i in np.ndindex(shape[:-1]) if i not in seen)
+        absent = ", ".join(str(network.states[p][i]) for p, i in zip(parents, index, strict=True))
+        what = f"row for ({absent})" if parents else "probabilities"
+        raise ModelError(f"Line {block.line}: {name} has no {what}.")
+    return table
