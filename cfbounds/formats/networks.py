@@ -23,10 +23,12 @@ class Network:
         self.parents: dict[str, tuple[str, ...]] = {}
         self.tables: dict[str, np.ndarray] = {}
 
-    def add_variable(self, name: str, states: Sequence[object], line: int) -> None:
-        """Declare a variable."""
+    def add_variable(self, name: str, states: Sequence[object], line: int = 0) -> None:
+        """Declare a variable, which a file does on some line."""
+        if not name:
+            raise ModelError("A variable has no name.")
         if name in self.states:
-            raise ModelError(f"{name} is already declared on line {self.lines[name]}.")
+            raise ModelError(f"{name} is declared twice.")
         self.states[name], self.lines[name] = make_states(name, states), line
 
     def shape(self, name: str, parents: Sequence[str]) -> tuple[int, ...]:
@@ -63,7 +65,7 @@ class Network:
     def knowledge(self) -> Knowledge:
         """Return the whole network."""
         if not self.states:
-            raise ModelError("The file declares no variables.")
+            raise ModelError("The network has no variables.")
         for name, line in self.lines.items():
             if name not in self.tables:
                 raise ModelError(f"Line {line}: {name} has no table. Is the file cut short?")

@@ -1,0 +1,109 @@
+"""Hugin's NET language: its discrete chance nodes, with their tables given as `data`."""
+
+import re
+from pathlib import Path
+
+from cfbounds import limits
+from cfbounds.errors import ModelError
+from cfbounds.formats.files import naming, read_text
+from cfbounds.formats.networks import Network, unsupported
+from cfbounds.formats.scanner import Scanner
+from cfbounds.knowledge.knowledge import Knowledge
+
+_TOKEN = re.compile(
+    r"""%[^\n]*
+      | (?P<word>[\w.+-]++)
+      | (?P<quoted>"(?:[^"\\]|\\[\s\S])*+")
+      | (?P<unclosed>"[\s\S]*)
+      | (?P<symbol>\S)""",
+    re.VERBOSE,
+)
+_OTHER_KINDS = ("continuous", "decision", "utility", "function", "instance", "temporal")
+
+
+def read(path: Path) -> Knowledge:
+    """Read a NET file."""
+    return _Reader(read_text(path), _TOKEN).whole()
+
+
+class _Reader(Scanner):
+    def whole(self) -> Knowledge:
+        network, potentials = Network(), []
+        last = "end"
+        if self.accept("class"):  # one class, with no instances of others, is a plain network
+            self.name()
+            self.expect("{")
+            last = "}"
+        elif self.accept("net"):
+            self.attributes()
+        while self.kind != last:
+            self.inside, line = "", self.line
+            self.accept("discrete")
+            if kind := self.accept(*_OTHER_KINDS):
+                self.accept("node")
+                raise ModelError(f"Line {line}: {unsupported(self.name(), kind)}")
+            if self.accept("node"):
+                self.node(network, line)
+            elif self.accept("potential"):
+                potentials.append((line, *self.potential(line)))
+            elif last == "}":
+                self.attribute()
+            else:
+                self.unexpected("'node' or 'potential'")
+        self.take()
+        if self.kind != "end":
+            self.fail("A file of several classes is not supported. Save it as a flat network.")
+        for line, name, parents, values in potentials:
+            with naming(f"Line {line}"):
+                network.add_table(name, parents, values)
+        return network.knowledge()
+
+    def name(self) -> str:
+        return self.take() if self.kind == "word" else self.unexpected("a name")
+
+    def node(self, network: Network, line: int) -> None:
+        name = self.name()
+        self.inside = f"the node {name}"
+        attributes = self.attributes()
+        states: list = attributes.get("states", [])
+        if not any(states):  # Hugin leaves numbered and interval states without labels
+            values = attributes.get("state_values", [])
+            states = values if len(values) == len(states) else list(range(len(states)))
+        with naming(f"Line {line}"):
+            network.add_variable(name, states, line)
+
+    def potential(self, line: int) -> tuple[str, list[str], list[str]]:
+        self.expect("(")
+        name, parents = self.name(), []
+        self.inside = f"the potential of {name}"
+        if self.expect("|", ")") == "|":
+            while not self.accept(")"):
+                parents.append(self.name())
+        attributes = self.attributes()
+        if "data" in attributes:
+            return name, parents, attributes["data"]
+        if "model_data" in attributes:
+            raise ModelError(f"Line {line}: {unsupported(name, 'expression')}")
+        raise ModelError(f"Line {line}: The potential of {name} has no `data`.")
+
+    def attributes(self) -> dict[str, list[str]]:
+        self.expect("{")
+        found = []
+        while not self.accept("}"):
+            found.append(self.attribute())
+        return dict(found)
+
+    def attribute(self) -> tuple[str, list[str]]:
+        """Read `name = value;`. Brackets in the value only group, so its items come out flat."""
+        name, items, depth = self.name(), [], 0
+        self.expect("=")
+        while depth or not self.accept(";"):
+            if self.kind in ("end", "unclosed", ";", "{", "}") or (self.kind == ")" and not depth):
+                self.unexpected("')'" if depth else "';'")
+            kind, word = self.kind, self.take()
+            if kind in ("(", ")"):
+                depth += 1 if kind == "(" else -1
+                limits.check(depth, limits.NESTING, "levels of brackets in a NET file")
+            else:
+                items.append(re.sub(r'\\(["\\])', r"\1", word[1:-1]) if kind == "quoted" else word)
+        return name, items
