@@ -21,9 +21,11 @@ class Column:
 
     def relabel(self, labels: Sequence) -> "Column":
         """Replace each label by the one in its place. A label of None empties its cells."""
+        kept = [label for label in labels if label is not None]
+        if len(kept) == len(labels):
+            return Column(self.name, kept, self.codes, self.ordered)
         empty = np.array([label is None for label in labels], dtype=bool)
         places = np.append(np.where(empty, MISSING, np.cumsum(~empty) - 1), MISSING)
-        kept = [label for label in labels if label is not None]
         return Column(self.name, kept, places.astype(np.int32)[self.codes], self.ordered)
 
 

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,7 @@ def read_rows(
             if not isinstance(row, list | tuple) or len(row) != len(columns):
                 raise ModelError(f"Row {number} needs one cell for each of {listing(columns)}.")
         found = [_column(name, [row[c] for row in rows]) for c, name in enumerate(columns)]
-        sheet = Sheet([replace(c, labels=list(map(mark_absent, c.labels))) for c in found])
+        sheet = Sheet([c.relabel(list(map(mark_absent, c.labels))) for c in found])
         return _weigh(sheet, title, count, probability, given, do, selected)
 
 

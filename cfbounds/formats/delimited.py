@@ -27,7 +27,7 @@ def read_sheet(path: Path, count: str | None) -> Sheet:
     """Read the named columns of a file. `count` names the column of counts, if there is one."""
     if suffix(path) in (".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav", ".rds"):
         raise ModelError("Data files are CSV. Save it as CSV, or pass a pandas frame.")
-    text = read_text(path)
+    text = re.sub(r"\Asep=.(?=[\r\n])", "", read_text(path))  # a line that is meant for Excel
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +17,7 @@ from cfbounds.language.vocabulary import as_number
 
 MISSING = -1
 _ABSENT = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
+_STRAY = re.compile(r"[-?.* ]*|#.*[!?]|[-+]?inf(inity)?")  # placeholders and failed formulas
 
 
 class Absent(str):
@@ -155,15 +158,17 @@ def _misspelt(labels: list[State]) -> str:
     words = [label for label in labels if isinstance(label, str) and as_number(label) is None]
     spellings: dict[str, str] = {}
     for word in words:
-        if (other := spellings.setdefault(" ".join(word.casefold().split()), word)) != word:
+        folded = " ".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".\0")
+        if (other := spellings.setdefault(folded, word)) != word:
             return (
-                f"has both {other!r} and {word!r}, which differ only in case or spacing. "
+                f"has both {other!a} and {word!a}, which differ only in case, spacing or form. "
                 "Either spell them alike"
             )
-        if word.casefold() in ("total", "totals", "grand total"):
+        if folded in ("total", "totals", "grand total"):
             return f"has the value {word!r}. Either remove the row of totals"
-    if len(words) == 1 < len(labels) and (words[0] in _ABSENT or not words[0].strip("-?.* ")):
-        return f"has {words[0]!r} among numbers. Either leave unknown cells empty"
+        is_stray = word in _ABSENT or _STRAY.fullmatch(folded) or as_number(folded) is not None
+        if is_stray and len(words) < len(labels):
+            return f"has {word!r} among numbers. Either write plain numbers and empty cells"
     return ""
 
 
@@ -176,5 +181,10 @@ def distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if span * size >= 2**62:
             key, span = np.unique(key, return_inverse=True)[1], len(codes)
         key, span = key * size + column + 1, span * size
-    _, first, group = np.unique(key, return_index=True, return_inverse=True)
-    return codes[first], group
+    if span > 4 * len(codes) + 100:
+        _, first, group = np.unique(key, return_index=True, return_inverse=True)
+        return codes[first], group
+    example = np.full(span, -1)  # so few keys are possible that a lookup is cheaper than a sort
+    example[key] = np.arange(len(key))
+    occurs = example >= 0
+    return codes[example[occurs]], (occurs.cumsum() - 1)[key]

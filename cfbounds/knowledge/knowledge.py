@@ -62,6 +62,8 @@ class Knowledge:
 
     def assume(self, statements: Iterable[str]) -> Knowledge:
         """Return this knowledge with more assumptions."""
+        if isinstance(statements, str) or not isinstance(statements, Iterable):
+            statements = [statements]
         added = tuple(read_statement(text, self.vocabulary) for text in statements)
         return replace(self, assumptions=self.assumptions + added)
 
@@ -80,14 +82,21 @@ def assemble(
     A variable's parents are in the order of the drawing's edges, then of its mechanism's text.
     A latent variable that has states, a table or a mechanism is an ordinary unmeasured variable.
     """
+    for role, part in (("states", states), ("mechanisms", mechanisms), ("tables", tables)):
+        if not isinstance(part, Mapping | None):
+            raise ModelError(f"`{role}` must be a dict with an entry for each variable it covers.")
     declared = {name: make_states(name, values) for name, values in (states or {}).items()}
     mechanisms, tables = mechanisms or {}, tables or {}
     names = dict.fromkeys((*drawing.nodes, *mechanisms, *tables, *declared))
-    _check_names(drawing, names, [*declared, *tables], mechanisms)
+    _check_names(names)
     latent = [n for n in drawing.latent if not (n in declared or n in mechanisms or n in tables)]
     observed = names.keys() - set(latent)
     recipes = {name: Recipe(name, given, observed, declared) for name, given in mechanisms.items()}
     edges = [(parent, name) for name, recipe in recipes.items() for parent in recipe.parents]
+    drawn = {*drawing.nodes, *mechanisms, *(parent for parent, _ in edges)}
+    for name in (*drawing.latent, *(names if drawn else ())):
+        if name not in drawn:
+            raise ModelError(f"{name!r} is not in the graph.{suggestion(name, drawn)}")
     graph = project(replace(drawing, nodes=tuple(names), edges=(*drawing.edges, *edges)), latent)
 
     shown = _shown(data, observed)
@@ -122,18 +131,12 @@ def assemble(
     return knowledge
 
 
-def _check_names(
-    drawing: Drawing, names: Collection[str], described: list[str], mechanisms: Collection[str]
-) -> None:
+def _check_names(names: Collection[str]) -> None:
     if not names:
         raise ModelError("The model has no variables: give a graph, mechanisms or a network.")
     for name in names:
         if not isinstance(name, str) or not name:
             raise ModelError(f"A variable's name must be text, not {name!r}.")
-    known = {*drawing.nodes, *mechanisms}
-    for name in (*drawing.latent, *(described if drawing.nodes and not mechanisms else ())):
-        if name not in known:
-            raise ModelError(f"{name!r} is not in the graph.{suggestion(name, known)}")
 
 
 def _shown(data: Sequence[Data], names: Collection[str]) -> dict[str, list[Data]]:

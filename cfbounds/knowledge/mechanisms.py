@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -147,7 +147,10 @@ class Recipe:
             self.functions.append(lambda *_: np.array(state, dtype=object))
 
     def add_python(self, function: Callable) -> None:
-        parameters = inspect.signature(function).parameters.values()
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except (TypeError, ValueError):
+            raise ModelError(f"The mechanism of {self.name} needs named parameters.") from None
         used = [p.name for p in parameters if p.default is p.empty or p.name in self.names]
         self.add_parents(used)
 
@@ -166,6 +169,8 @@ class Recipe:
         self.functions.append(outputs)
 
     def add_responses(self, given: Responses) -> None:
+        if not all(isinstance(p, Sized) for p in (given.parents, given.functions, given.weights)):
+            raise ModelError(f"The parents, functions and weights of {self.name} must be lists.")
         self.add_parents(given.parents)
         if len(given.functions) != len(given.weights):
             raise ModelError(f"The mechanism of {self.name} needs one weight for each function.")
@@ -245,11 +250,11 @@ class Recipe:
             results = [self.list_outputs(self.listed, vocabulary)]
         else:
             results = [function(vocabulary, grid) for function in self.functions]
-        flat = [result.ravel().tolist() for result in results]
         try:
-            seen = dict.fromkeys(itertools.chain.from_iterable(flat))
+            distinct = [_distinct(result) for result in results]
         except TypeError:
             raise ModelError(f"Each output of {self.name}'s mechanism must be a state.") from None
+        seen = dict.fromkeys(value for values, _ in distinct for value in values)
         states = vocabulary.states.get(self.name) or states_seen(self.name, seen)
         table_shape(self.name, parents, known | {self.name: states})
         locate = locator(self.name, states)
@@ -258,8 +263,8 @@ class Recipe:
         except ModelError as error:
             raise ModelError(f"The mechanism of {self.name} gives a wrong value. {error}") from None
         coded = [
-            np.array([places[value] for value in values], np.int32).reshape(result.shape)
-            for result, values in zip(results, flat, strict=True)
+            np.array([places[value] for value in values], np.int32)[codes]
+            for values, codes in distinct
         ]
         outputs = np.empty((len(self.weights), *shape), dtype=np.int32)
         if self.listed:
@@ -272,6 +277,16 @@ class Recipe:
 
 
 _parse = lru_cache(maxsize=256)(parse)
+
+
+def _distinct(outputs: np.ndarray) -> tuple[list, np.ndarray]:
+    """Return the distinct values of an array, and each entry's place among them."""
+    if outputs.dtype != object and outputs.size > 100:
+        values = np.unique(outputs)
+        return values.tolist(), np.searchsorted(values, outputs)
+    places: dict[object, int] = {}
+    codes = [places.setdefault(value, len(places)) for value in outputs.ravel().tolist()]
+    return list(places), np.array(codes).reshape(outputs.shape)
 
 
 def _spread(

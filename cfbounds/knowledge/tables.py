@@ -35,6 +35,8 @@ def normalise(rows: np.ndarray, describe: Callable[[tuple[int, ...]], str]) -> n
     `describe` names a row, from its index, for the error message.
     """
     with np.errstate(all="ignore"):
+        if rows.min(initial=0) >= 0 and np.abs(rows.sum(axis=-1) - 1).max() <= 1e-14:
+            return frozen(rows.copy())
         totals = np.nansum(rows, axis=-1, keepdims=True)
     complete = ~np.isnan(rows).any(axis=-1, keepdims=True)
     slack = ROUNDING + 1e-12
