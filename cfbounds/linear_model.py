@@ -1,0 +1,182 @@
+"""The linear-Gaussian model that users hold. It only delegates."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.errors import ModelError, QueryError, suggestion
+from cfbounds.inference import gaussian
+from cfbounds.inference.gaussian import Normal
+from cfbounds.knowledge.linear import (
+    LinearSystem,
+    is_finite_number,
+    make_system,
+    system_from_matrix,
+)
+from cfbounds.language import tree
+from cfbounds.language.parser import parse
+from cfbounds.language.printing import quote
+from cfbounds.language.resolve import Resolver, read_query
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Values by name, or equalities in the query language such as "X=1, Y(X=0) + H = 2".
+Evidence = Mapping[str, float] | str | None
+
+
+class LinearModel:
+    """Linear equations with jointly normal noise. Models are immutable.
+
+    Each noise has mean 0, and variance 1 unless `variance` says otherwise. `covariance` lists
+    `(name, name, value)` for the noises that are correlated.
+
+    >>> LinearModel({"X": 0, "Y": "2*X + 1"}).evaluate("E[Y(X=1) | X=0, Y=3]")
+    5.0
+    """
+
+    system: LinearSystem
+
+    def __init__(
+        self,
+        equations: Mapping[str, str | float],
+        *,
+        variance: Mapping[str, float] | None = None,
+        covariance: Sequence[Sequence] | None = None,
+    ) -> None:
+        self.__dict__["system"] = make_system(equations, variance, covariance)
+
+    @classmethod
+    def of(cls, system: LinearSystem) -> LinearModel:
+        """Wrap a system that is already checked."""
+        model = cls.__new__(cls)
+        model.__dict__["system"] = system
+        return model
+
+    @classmethod
+    def from_matrix(
+        cls,
+        coefficients: object,
+        *,
+        mean: object = None,
+        covariance: object = None,
+        names: Iterable[str] | None = None,
+    ) -> LinearModel:
+        """Build x = Bx + e from B, whose entry (i, j) is the effect of variable j on variable i.
+
+        `mean` and `covariance` are those of the noise e, and a vector of variances will do for the
+        second. By default the noises are independent and standard, and the names are X0, X1, ...
+        """
+        return cls.of(system_from_matrix(coefficients, mean, covariance, names))
+
+    def evaluate(self, query: str) -> float:
+        """Return the value of a query made of E, Var and P terms."""
+        return gaussian.evaluate(self.system, read_query(query, self.system.vocabulary))
+
+    def predict(
+        self, action: Mapping[str, float] | None = None, evidence: Evidence = None
+    ) -> Normal:
+        """Return the joint law of all the variables under an action, given the evidence."""
+        values = self._values({} if action is None else action, "An action")
+        settings = tuple(tree.Setting(name, tree.Constant(v)) for name, v in values.items())
+        targets = [tree.Variable(name, settings) for name in self.system.names]
+        return gaussian.predict(self.system, self.system.names, targets, self._events(evidence))
+
+    def joint(self, *expressions: str, evidence: Evidence = None) -> Normal:
+        """Return the joint law of linear expressions from any worlds, such as "Y(X=1) - Y"."""
+        if not expressions:
+            raise QueryError("Give at least one expression, such as 'Y(X=1)'.")
+        limits.check(len(expressions), limits.LINEAR_VARIABLES, "expressions in one joint law")
+        vocabulary = self.system.vocabulary
+        targets = [Resolver(text, vocabulary).number(parse(text)) for text in expressions]
+        return gaussian.predict(self.system, expressions, targets, self._events(evidence))
+
+    def abduct(self, evidence: Evidence) -> Normal:
+        """Return the joint posterior of the noise, which includes each equation's constant."""
+        return gaussian.abduct(self.system, self._events(evidence))
+
+    def with_noise(self, noise: Normal) -> LinearModel:
+        """Return the same equations with another law for the noise, such as one from `abduct`."""
+        if not isinstance(noise, Normal) or noise.names != self.system.names:
+            raise ModelError("The noise must be a law over this model's variables, as from abduct.")
+        return self.from_matrix(
+            self.system.coefficients,
+            mean=noise.mean,
+            covariance=noise.covariance,
+            names=noise.names,
+        )
+
+    def do(self, action: Mapping[str, float]) -> LinearModel:
+        """Return the model in which the action's variables are constants."""
+        return self.of(self.system.do(self._values(action, "An action")))
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+        """Draw `n` units, one a row."""
+        import pandas as pd
+
+        if not isinstance(n, int | np.integer) or n < 0:
+            raise QueryError(f"The number of units must be a whole number from 0, not {n!r:.40}.")
+        limits.check(int(n) * len(self.system.names), limits.TABLE_ENTRIES, "values in one sample")
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise QueryError(f"The seed must be a whole number from 0, not {seed!r:.40}.") from None
+        return pd.DataFrame(gaussian.sample(self.system, int(n), rng), columns=self.system.names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as a TOML file that loads back equal."""
+        from cfbounds import formats
+
+        formats.write(self.system, path)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("Models are immutable.")
+
+    __delattr__ = __setattr__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LinearModel) and self.system == other.system
+
+    def __hash__(self) -> int:
+        return hash(self.system.names)
+
+    def __repr__(self) -> str:
+        count = len(self.system.names)
+        return f"<LinearModel of {count} variable{'s' * (count > 1)}>"
+
+    def __str__(self) -> str:
+        variances = self.system.variances()
+        lines = ["Linear-Gaussian model"]
+        for name, text in self.system.equations().items():
+            noise = f"noise(variance {variances[name]:.6g})"
+            noisy = noise if text == "0" else f"{text} + {noise}"
+            lines.append(f"  {quote(name)} = {noisy if variances[name] else text}")
+        for first, second, value in self.system.covariances():
+            lines.append(f"  noises of {quote(first)} and {quote(second)}: covariance {value:.6g}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def _values(self, given: object, what: str) -> dict[str, float]:
+        if not isinstance(given, Mapping):
+            raise QueryError(f"{what} must map names to numbers, not {given!r:.40}.")
+        for name, value in given.items():
+            if name not in self.system.index:
+                raise QueryError(f"Unknown variable {name!r}.{suggestion(name, self.system.names)}")
+            if not is_finite_number(value):
+                raise QueryError(f"{name} needs a finite number, not {value!r:.40}.")
+        return {name: float(value) for name, value in given.items()}
+
+    def _events(self, evidence: Evidence) -> Sequence[tree.Expression]:
+        if isinstance(evidence, str):
+            resolver = Resolver(evidence, self.system.vocabulary)
+            return tree.conjuncts(resolver.event(parse(evidence)))
+        values = self._values({} if evidence is None else evidence, "Evidence that is not text")
+        return [tree.equals(name, value) for name, value in values.items()]
