@@ -64,7 +64,7 @@ def write(knowledge: Knowledge) -> str:
 
 
 def _word(text: str) -> str:
-    if '"' in text or "\n" in text:
+    if re.search(r'["\r\n]', text):
         raise ModelError(f"BIF has no way to write {text!r}. Save the model as .toml.")
     return text if _PLAIN.fullmatch(text) else f'"{text}"'
 

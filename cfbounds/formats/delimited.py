@@ -27,9 +27,10 @@ def read_sheet(path: Path, count: str | None) -> Sheet:
     """Read the named columns of a file. `count` names the column of counts, if there is one."""
     if suffix(path) in (".xlsx", ".xls", ".ods", ".parquet", ".dta", ".sav", ".rds"):
         raise ModelError("Data files are CSV. Save it as CSV, or pass a pandas frame.")
-    text = re.sub(r"\Asep=.(?=[\r\n])", "", read_text(path))  # a line that is meant for Excel
+    text = re.sub(r"\Asep=.(?=\n)", "", read_text(path))  # a line that is meant for Excel
     delimiter = _delimiter(text)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    source = itertools.chain(io.StringIO(text), ["\n"])  # only an open quote swallows this line
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
     try:
         columns, lines = _split(_rows(reader))
     except csv.Error as error:
@@ -50,10 +51,14 @@ def _delimiter(text: str) -> str:
 
 def _rows(reader: Any) -> Iterator[tuple[list[str], int]]:
     """Yield each row that is not blank, with its line."""
+    row, start, line = [""], 0, 0
     for row in reader:
+        start, line = line + 1, reader.line_num
         # A lone "" is how a file of one column writes an empty cell.
         if row and (row[0].strip() or row == [""] or "".join(row).strip()):
-            yield row, reader.line_num
+            yield row, start
+    if row:
+        raise ModelError(f"Line {start} opens a quote that is never closed.")
 
 
 def _split(rows: Iterator[tuple[list[str], int]]) -> tuple[list[Column], np.ndarray]:

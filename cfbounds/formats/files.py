@@ -1,6 +1,7 @@
 """Getting text from files and into them, within the limit on size."""
 
 import gzip
+import io
 import os
 import shutil
 import zlib
@@ -52,7 +53,7 @@ def read_bytes(path: Path) -> bytes:
 def read_text(path: Path) -> str:
     """Read a UTF-8 file, with or without a byte-order mark."""
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ModelError(f"Line {line} is not UTF-8 text. Save the file as UTF-8.") from None

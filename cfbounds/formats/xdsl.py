@@ -30,11 +30,21 @@ def read(path: Path) -> Knowledge:
     for node, name in zip(nodes, network.states, strict=True):
         with naming(f"Line {node.line}"):
             parents = [parent for listed in node.all("parents") for parent in listed.text.split()]
+            if len(parents) > 1 and _is_from_agrum(content):
+                raise ModelError(
+                    f"The table of {name} is ambiguous: pyAgrum, which wrote this file, orders "
+                    "the rows of XDSL differently from GeNIe. Save the network as BIF."
+                )
             if node.tag == "cpt":
                 network.add_table(name, parents, node.one("probabilities", name).text.split())
             else:
                 network.add_table(name, parents, _certain(node, name, parents, network))
     return network.knowledge()
+
+
+def _is_from_agrum(content: Element) -> bool:
+    writers = [genie for part in content.all("extensions") for genie in part.all("genie")]
+    return any(genie.attributes.get("app", "").startswith("aGrUM") for genie in writers)
 
 
 def _certain(node: Element, name: str, parents: list[str], network: Network) -> np.ndarray:

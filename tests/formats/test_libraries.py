@@ -1,0 +1,104 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyagrum
+import pytest
+from pgmpy.factors.discrete import TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.readwrite import BIFReader, BIFWriter, NETWriter, XDSLWriter, XMLBIFWriter
+
+from cfbounds import ModelError, formats
+from cfbounds.formats.graphs import read_drawing
+from cfbounds.formats.libraries import from_pgmpy, from_pyagrum, to_pgmpy, to_pyagrum
+from cfbounds.knowledge.knowledge import assemble
+
+GARDEN = formats.read(Path(__file__).parent / "files" / "garden.bif")
+
+
+def assert_is_garden(found):
+    """Compare up to the order of the parents, and the digits that other writers keep."""
+    assert found.states == GARDEN.states
+    for name, parents in GARDEN.graph.parents.items():
+        axes = [found.graph.parents[name].index(parent) for parent in parents]
+        table = found.tables[name].transpose(*axes, len(axes))
+        np.testing.assert_allclose(table, GARDEN.tables[name], atol=1e-6)
+
+
+def test_pgmpy_both_ways():
+    model = to_pgmpy(GARDEN)
+    assert model.check_model()
+    assert model.get_cpds("Lawn").get_value(Lawn="green", Rain="dry", Hose="high") == 0.7
+    assert from_pgmpy(model) == GARDEN
+
+
+def test_pyagrum_both_ways():
+    model = to_pyagrum(GARDEN)
+    assert model.cpt("Lawn")[{"Lawn": "green", "Rain": "dry", "Hose": "high"}] == 0.7
+    assert from_pyagrum(model) == GARDEN
+
+
+def test_mechanisms_become_tables_and_numbers_stay_numbers():
+    mechanisms = {"A": {-1: 0.25, 2.5: 0.75}, "B": {"A > 0": 0.5, 1: 0.5}}
+    knowledge = assemble(read_drawing(""), mechanisms=mechanisms)
+    for back in (from_pgmpy(to_pgmpy(knowledge)), from_pyagrum(to_pyagrum(knowledge))):
+        assert back.states == knowledge.states
+        assert back.tables["B"].tolist() == [[0.5, 0.5], [0, 1]]
+
+
+def test_pgmpy_tables_that_order_a_parent_differently():
+    model = DiscreteBayesianNetwork([("A", "B")])
+    names = {"A": ["z", "x", "y"], "B": [0, 1]}
+    model.add_cpds(
+        TabularCPD("A", 3, [[0.2], [0.3], [0.5]], state_names={"A": ["x", "y", "z"]}),
+        TabularCPD("B", 2, [[0.3, 0.1, 0.2], [0.7, 0.9, 0.8]], ["A"], [3], state_names=names),
+    )
+    assert from_pgmpy(model).tables["B"][:, 0].tolist() == [0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize("suffix", [".bif", ".bifxml", ".net"])
+def test_files_that_pyagrum_writes(tmp_path, suffix):
+    pyagrum.saveBN(to_pyagrum(GARDEN), str(tmp_path / f"out{suffix}"))
+    assert_is_garden(formats.read(tmp_path / f"out{suffix}"))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "writer"),
+    [(".bif", BIFWriter), (".xml", XMLBIFWriter), (".net", NETWriter), (".xdsl", XDSLWriter)],
+)
+def test_files_that_pgmpy_writes(tmp_path, suffix, writer):
+    writer(to_pgmpy(GARDEN)).write(str(tmp_path / f"out{suffix}"))
+    assert_is_garden(formats.read(tmp_path / f"out{suffix}"))
+
+
+def test_xdsl_from_pyagrum_is_refused_and_not_misread(tmp_path):
+    pyagrum.saveBN(to_pyagrum(GARDEN), str(tmp_path / "out.xdsl"))
+    with pytest.raises(ModelError, match="Lawn is ambiguous"):
+        formats.read(tmp_path / "out.xdsl")
+
+
+def test_both_libraries_read_our_bif(tmp_path):
+    formats.write(GARDEN, path := str(tmp_path / "out.bif"))
+    assert_is_garden(from_pyagrum(pyagrum.loadBN(path)))
+    assert_is_garden(from_pgmpy(BIFReader(path).get_model()))
+
+
+@pytest.mark.parametrize(
+    ("convert", "given", "words"),
+    [
+        (from_pgmpy, DiscreteBayesianNetwork([("A", "B")]), "no table for A"),
+        (from_pgmpy, "garden.bif", "not str"),
+        (from_pyagrum, pyagrum.InfluenceDiagram(), "not InfluenceDiagram"),
+        (to_pgmpy, assemble(read_drawing("A -> B")), "not a complete Bayesian network"),
+        (to_pyagrum, assemble(read_drawing("A <-> B")), "hidden cause"),
+    ],
+)
+def test_refusals(convert, given, words):
+    with pytest.raises(ModelError, match=words):
+        convert(given)
+
+
+def test_a_missing_library_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyagrum", None)
+    with pytest.raises(ModelError, match="pip install pyagrum"):
+        to_pyagrum(GARDEN)
