@@ -8,14 +8,22 @@ from cfbounds.errors import (
     NotIdentifiedError,
     QueryError,
 )
+from cfbounds.formats.datasets import read_data
+from cfbounds.language import standard as queries
+from cfbounds.linear_model import LinearModel
+from cfbounds.loading import load
 from cfbounds.model import Model
 
 __all__ = [
     "Error",
     "InfeasibleError",
     "LimitError",
+    "LinearModel",
     "Model",
     "ModelError",
     "NotIdentifiedError",
     "QueryError",
+    "load",
+    "queries",
+    "read_data",
 ]

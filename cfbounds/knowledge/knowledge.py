@@ -53,8 +53,9 @@ class Knowledge:
 
     @property
     def is_specified(self) -> bool:
-        """Whether every mechanism is known, so that every query has one value."""
-        return not self.graph.hidden and len(self.mechanisms) == len(self.states)
+        """Whether the model is a mechanism for every variable, and nothing that could conflict."""
+        rest = self.graph.hidden or self.tables or self.data or self.assumptions
+        return not rest and len(self.mechanisms) == len(self.states)
 
     def shape(self, names: Iterable[str]) -> tuple[int, ...]:
         """Return the number of states of each variable."""
@@ -164,12 +165,7 @@ def _states_from_table(name: str, table: object, parents: tuple[str, ...]) -> tu
 
 def _check_columns(knowledge: Knowledge, data: Sequence[Data], described: set[str]) -> None:
     """Refuse a variable of which nothing at all is said: beside data, it is usually a typo."""
-    stack = list(knowledge.assumptions)
-    while stack:
-        node = stack.pop()
-        if isinstance(node, tree.Variable | tree.Setting):
-            described.add(node.name)
-        stack += tree.children(node)
+    described = described.union(*map(tree.names, knowledge.assumptions))
     for name in (name for name in knowledge.states if name not in described):
         spare = [c for table in data for c in table.columns if c not in knowledge.states]
         raise ModelError(

@@ -125,6 +125,12 @@ def variables(node: Expression) -> list[Variable]:
     return list(dict.fromkeys(found for child in children(node) for found in variables(child)))
 
 
+def names(node: Expression) -> set[str]:
+    """Return the name of every variable that the node reads or sets, in any world."""
+    own = {node.name} if isinstance(node, Variable | Setting) else set()
+    return own.union(*map(names, children(node)))
+
+
 def terms(node: Expression) -> list[Term]:
     """Return the distinct P, E and Var terms. A statement with none is about every unit."""
     if isinstance(node, Term):

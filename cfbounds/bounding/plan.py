@@ -1,0 +1,282 @@
+"""Choose how to bound a query, and say so in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from cfbounds.bounding.interval import Interval
+from cfbounds.bounding.programs.feasibility import solver_for
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.solvers.progress import Maximiser
+from cfbounds.bounding.space.expansion import combine, expand
+from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
+from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided.program_block import ProgramBlock
+from cfbounds.bounding.twosided.relaxed import Relaxed
+from cfbounds.bounding.twosided.schedule import find_schedule
+from cfbounds.bounding.twosided.solver import TwoSided
+from cfbounds.bounding.twosided.sweeps import Chain
+from cfbounds.errors import LimitError, listing
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.elimination import eliminate
+from cfbounds.inference.laws import District
+from cfbounds.inference.network import Network
+from cfbounds.inference.scene import ImpossibleEvidence, Mean, Payoff, Scene, means
+from cfbounds.language import tree
+from cfbounds.language.values import fold
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a query will be bounded: what is free, how large it is, and by which method."""
+
+    method: str
+    exact: bool  # whether the method ends at the sharp bounds, given time
+    free: dict[District, int] = field(default_factory=dict)  # the copies in the query's worlds
+    size: str = ""
+
+    def __str__(self) -> str:
+        parts = [
+            f"{'+'.join(names)} ({n} {'copy' if n == 1 else 'copies'})"
+            for names, n in self.free.items()
+        ]
+        lines = {
+            "free": listing(parts, 40) or "nothing that the query can see",
+            "size": self.size,
+            "method": self.method,
+            "exact": "yes, given time"
+            if self.exact
+            else "no: the bounds are proven, but may be wide",
+        }
+        return "\n".join(f"{key + ':':8}{text}" for key, text in lines.items() if text)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A plan ready to run. The solver's two quantities are the query's top and bottom."""
+
+    plan: Plan
+    solver: Maximiser | None = None
+    is_ratio: bool = False
+    positive: bool = True  # whether the bottom is never negative
+    witnessed: bool = True  # whether the solver's points are models that fit
+    covers: Collection[District] = ()  # the districts that those points give priors for
+
+
+class Planner:
+    """Plans arithmetic on means in one space. The means that the laws fix are computed at once."""
+
+    def __init__(self, space: Space, quantity: tree.Expression, clock: Clock) -> None:
+        self.space, self.clock = space, clock
+        self.scenes: dict[Mean, Scene] = {}
+        self.networks: dict[Mean, tuple[Network, int]] = {}
+        self.fragile = False  # whether free parts decide if the cancelled evidence is possible
+        values = {mean: self._fixed(mean) for mean in means(quantity)}
+
+        def substitute(node: tree.Expression) -> tree.Expression:
+            if isinstance(node, Mean):
+                return node if (value := values[node]) is None else tree.Constant(value)
+            return tree.map_children(node, substitute)
+
+        self.quantity = substitute(quantity)
+        self.free: dict[District, int] = {}
+        for network, _ in self.networks.values():
+            for district, nodes, _ in network.free:
+                self.free[district] = max(self.free.get(district, 0), len(nodes))
+
+    @property
+    def range(self) -> Interval:
+        """What is known before solving."""
+        return plain_range(self.quantity)
+
+    def task(self) -> Task:
+        """Return the first method that applies, from the quickest to the most general."""
+        if not self.networks:
+            return Task(Plan("exact inference", True))
+        space = self.space
+        parts = [part for district in self.free if (part := space.component(district))]
+        tables = not parts and all(len(district) == 1 for district in self.free)
+        complete = tables and all(space.has_table(district[0]) for district in self.free)
+        independent = all(len(part.districts) == 1 and part.is_linear for part in parts)
+        methods: list[Callable[[], Task | None]] = [self._two_sided] if complete else []
+        if all(len(network.free) == 1 for network, _ in self.networks.values()):
+            methods.append(lambda: self._programmed(linear=True, listed=tables))
+        methods += [self._two_sided] if independent and not complete else []
+        methods += [self._programmed] if self.free else []
+        methods += [] if independent else [self._two_sided]
+        for method in (*methods, self._relaxed):
+            with suppress(LimitError):
+                if task := method():
+                    return task
+        return Task(Plan("term by term", False, self.free))
+
+    @cached_property
+    def ratio(self) -> Ratio:
+        """The query as a ratio of polynomials in the patterns."""
+        return expand(self.space.laws, self.quantity, self.clock)
+
+    def _fixed(self, mean: Mean) -> float | None:
+        scene = self.scenes[mean] = Scene(self.space.laws, mean.given, [mean.payoff])
+        network, selector = scene.network([mean.payoff])
+        with suppress(LimitError):
+            if scene.cancels:
+                whole = scene.network([()], whole=True)[0]
+                if eliminate(whole.known, (), self.clock) == -np.inf:
+                    raise ImpossibleEvidence.of(mean.given)
+                self.fragile |= any(
+                    len(free.nodes) > 1
+                    or len(free.district) > 1
+                    or self.space.component(free.district)
+                    for free in whole.free
+                )
+            if not network.free and (value := scene.mean(mean.payoff, self.clock)) is not None:
+                return value
+        self.networks[mean] = network, selector
+        return None
+
+    def _programmed(self, linear: bool = False, listed: bool = False) -> Task | None:
+        program = Program(self.space, [self.ratio.top, self.ratio.bottom], self.clock)
+        if (linear and not program.is_linear) or (
+            listed and program.outcomes and not program.listed
+        ):
+            return None
+        return program_task(program, self.free)
+
+    @cached_property
+    def _joint(self) -> _Joint | None:
+        with suppress(_Curved):
+            return _Joint(self)
+        return None
+
+    def _two_sided(self) -> Task | None:
+        if (joint := self._joint) is None:
+            return None
+        schedule = find_schedule(joint.network, joint.selector, self.clock)
+        if schedule is None:
+            return None
+        chain = Chain(self.space, joint.network, joint.selector, schedule, self.clock)
+        solver = TwoSided(chain, joint.quantities, joint.constants)
+        if joint.log is None:
+            chain.normalize()
+        else:
+            chain.log -= joint.log
+        whole = all(block.is_whole for block in chain.blocks if isinstance(block, ProgramBlock))
+        covers = [block.district for block in chain.blocks] if whole else []
+        method = "two-sided" if len(chain.blocks) > 1 else "linear program, by groups of rows"
+        size = f"{len(joint.network.domains) - 1} nodes; the largest table has {schedule.largest:,} entries"
+        return Task(
+            Plan(method, whole, self.free, size),
+            solver,
+            joint.is_ratio,
+            joint.positive,
+            whole,
+            covers,
+        )
+
+    def _relaxed(self) -> Task | None:
+        if (joint := self._joint) is None:
+            return None
+        solver = Relaxed(
+            self.space,
+            joint.network,
+            joint.selector,
+            joint.quantities,
+            joint.constants,
+            joint.log,
+            self.clock,
+        )
+        size = f"{len(joint.network.domains) - 1} nodes, too wide to eliminate"
+        plan = Plan("two-sided, with tables of bounded size", False, self.free, size)
+        return Task(plan, solver, joint.is_ratio, joint.positive, solver.is_whole)
+
+
+def plain_range(quantity: tree.Expression) -> Interval:
+    """Return the range that follows from each mean lying between 0 and 1."""
+    return fold(
+        quantity, lambda leaf: Interval(0.0, 1.0) if isinstance(leaf, Mean) else Interval.at(leaf)
+    )
+
+
+def program_task(program: Program, free: dict[District, int]) -> Task:
+    """Return the task of a program whose objectives are a query's top and bottom."""
+    bottom = program.objectives[1]
+    if not program.outcomes:
+        method, exact, size = "exact inference", True, ""
+    else:
+        exact = not program.relaxed
+        method = "linear program" if program.listed else "column generation"
+        method = method if program.is_linear else "polynomial program, by branch and bound"
+        digits = sum(math.log10(size) for size in program.forms.joint.sizes)
+        functions = f"{round(10**digits):,}" if digits < 9 else f"10^{digits:.0f}"
+        size = f"{functions} response functions, {len(program.rows) + len(program.curved):,} constraints"
+    return Task(
+        Plan(method, exact, free, size),
+        solver_for(program),
+        bottom != ONE,
+        min(bottom.values()) >= 0,
+        True,
+        program.districts,
+    )
+
+
+class _Curved(Exception):
+    """The query is not a ratio of two weighted sums of probabilities."""
+
+
+class _Joint:
+    """All the open means on one network, with the query's top and bottom as sums of its payoffs.
+
+    `log` is that of the sum for the shared evidence, or None where that sum is itself unknown.
+    """
+
+    def __init__(self, planner: Planner) -> None:
+        wanted = list(planner.networks)
+        shared = tuple(e for e in wanted[0].given if all(e in mean.given for mean in wanted[1:]))
+        extra = {
+            mean: tuple(e for e in mean.given if e not in set(shared)) if len(wanted) > 1 else ()
+            for mean in wanted
+        }
+        everything = [extra[mean] + mean.payoff for mean in wanted]
+        scene = (
+            planner.scenes[wanted[0]]
+            if len(wanted) == 1
+            else Scene(planner.space.laws, shared, everything)
+        )
+
+        def logarithm(payoff: Payoff) -> float | None:
+            network = scene.network([payoff])[0]
+            with suppress(LimitError):
+                return None if network.free else float(eliminate(network.known, (), planner.clock))
+            return None
+
+        self.log = logarithm(()) if shared else 0.0
+        payoffs: dict[Payoff, int] = {}
+
+        def unknown(payoff: Payoff) -> Polynomial:
+            return Polynomial.of(payoffs.setdefault(payoff, len(payoffs)))
+
+        ratios: dict[tree.Expression, Ratio] = {}
+        for mean, payoff in zip(wanted, everything, strict=True):
+            log = logarithm(extra[mean]) if extra[mean] and self.log is not None else self.log
+            if log == -math.inf:
+                raise ImpossibleEvidence.of(mean.given)
+            known = log is not None and self.log is not None and log - self.log > -600
+            bottom = ONE * math.exp(log - self.log) if known else unknown(extra[mean])  # type: ignore[operator]
+            ratios[mean] = Ratio.of(unknown(payoff), bottom)
+        ratio = combine(planner.quantity, ratios)
+        if ratio.degree > 1:
+            raise _Curved
+        self.is_ratio, self.positive = ratio.bottom != ONE, min(ratio.bottom.values()) >= 0
+        parts: Sequence[Polynomial] = (ratio.top, ratio.bottom)
+        self.quantities = np.array([[p.get((n,), 0.0) for n in range(len(payoffs))] for p in parts])
+        self.constants = np.array([part.constant for part in parts])
+        if len(wanted) == len(payoffs) == 1:
+            self.network, self.selector = planner.networks[wanted[0]]
+        else:
+            self.network, self.selector = scene.network(list(payoffs))

@@ -1,0 +1,37 @@
+"""One fitting prior for each component of a space."""
+
+import numpy as np
+
+from cfbounds.bounding.programs.polynomial import PolynomialSolver
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.solvers.progress import Maximiser
+from cfbounds.bounding.space.polynomials import Polynomial
+from cfbounds.bounding.space.priors import Priors
+from cfbounds.bounding.space.space import Component, Space
+from cfbounds.errors import LimitError
+from cfbounds.inference.clock import Clock
+
+
+def solver_for(program: Program) -> Maximiser:
+    """Return the solver of a program's own kind."""
+    return program if program.is_linear else PolynomialSolver(program)
+
+
+def fitting_priors(
+    space: Space, component: Component, clock: Clock, patience: float
+) -> Priors | None:
+    """Return priors that meet a component's constraints; raise `Misfit` if there are none.
+
+    A polynomial search gives up after `patience` seconds, and None means undecided.
+    """
+    watch = Clock(patience)
+    try:
+        program = Program(space, [Polynomial()], clock, component.constraints, alone=True)
+        for step in solver_for(program).maximize(np.zeros(1), 1.0):
+            if step.values is not None:
+                return step.point()
+            if watch.left < 0 and not program.is_linear:
+                break
+    except LimitError:
+        pass
+    return None

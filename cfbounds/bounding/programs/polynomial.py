@@ -1,0 +1,84 @@
+"""The global solver for programs that are truly polynomial.
+
+Branch and bound proves the bound. Witnesses come from local search, started at its relaxed points
+and, if the gap stays open for long, at the best point that SCIP finds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.bounding.programs.lifting import Lifted
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.solvers.bilinear import BranchAndBound
+from cfbounds.bounding.solvers.local import climb
+from cfbounds.bounding.solvers.progress import Progress
+from cfbounds.bounding.solvers.scip import Scip
+from cfbounds.bounding.space.constraints import Misfit
+from cfbounds.errors import LimitError
+from cfbounds.inference.clock import Clock
+
+_PRODUCTS = 5000
+_EASE = 1e-10  # so that rounding in the input cannot make the rows contradict each other
+_SCIP_AFTER = 1.0  # seconds; starting it costs about half of that
+
+
+class PolynomialSolver:
+    """Maximises weighted sums of a polynomial program's objectives. It converges given time."""
+
+    def __init__(self, program: Program) -> None:
+        if not program.listed:
+            raise LimitError("The polynomial program has too many response functions.")
+        limits.check(len(program.circuit[0].products), _PRODUCTS, "products in one program")
+        self.program, self.clock = program, program.clock
+        self._points: list[np.ndarray] = []
+
+    @cached_property
+    def lifted(self) -> Lifted:
+        """The program in the form that the search works on."""
+        return Lifted(self.program)
+
+    def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
+        """Report bounds and witnesses; raise `Misfit` if the search rules out every point."""
+        lifted, offset = self.lifted, float(weights @ self.program.constants)
+        costs = weights @ lifted.objectives
+        program = lifted.bilinear
+        eased = program._replace(low=program.low - _EASE, high=program.high + _EASE)
+        search = BranchAndBound(eased, costs, self.clock)
+        best, watch, climbing = -math.inf, Clock(), 0.0
+
+        def improve(start: np.ndarray) -> Iterator[Progress]:
+            nonlocal best, climbing
+            began, soft = watch.elapsed, len(self.program.curved)
+            point = climb(lifted.bilinear, soft, lifted.settle, costs, start, self.clock)
+            climbing += watch.elapsed - began
+            if point is not None and costs @ point > best:
+                best = float(costs @ point)
+                search.floor = best + slack / 2
+                self._points.append(point)
+                values = lifted.objectives @ point + self.program.constants
+                yield Progress(math.inf, values, partial(lifted.priors, point))
+
+        if self._points:
+            yield from improve(max(self._points, key=lambda point: costs @ point))
+        scip: Scip | None = None
+        with ExitStack() as stack:
+            for bound, hint in search.run():
+                if bound == -math.inf:
+                    raise Misfit
+                yield Progress(bound + offset)
+                if bound - best <= slack:
+                    return
+                if hint is not None and climbing <= (0.25 if self._points else 0.6) * watch.elapsed:
+                    yield from improve(hint)
+                if scip is None and watch.elapsed > _SCIP_AFTER and self.clock.left > 2:
+                    seconds = min(self.clock.left / 3, 60)
+                    scip = stack.enter_context(closing(Scip(lifted.bilinear, costs, seconds)))
+                if scip is not None and (found := scip.point()) is not None:
+                    yield from improve(found)

@@ -1,0 +1,221 @@
+"""Polynomial objectives, with the constraints that bear on them, as numbered forms and rows."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from cfbounds import limits
+from cfbounds.bounding.programs.circuit import Circuit
+from cfbounds.bounding.solvers.joint import Joint
+from cfbounds.bounding.solvers.polytope import (
+    PRICED_CELLS,
+    Forms,
+    Generated,
+    Listed,
+    Polytope,
+    can_list,
+)
+from cfbounds.bounding.solvers.progress import Infeasible, Progress
+from cfbounds.bounding.space.constraints import Constraint, Misfit
+from cfbounds.bounding.space.polynomials import Outcome, Pattern, Polynomial
+from cfbounds.bounding.space.priors import Prior, Priors
+from cfbounds.bounding.space.space import Space
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.laws import District
+from cfbounds.language import tree
+from cfbounds.language.printing import show
+
+
+class Program:
+    """Only the outcomes that an objective or a constraint mentions get a prior.
+
+    The constraints are those of every component that the objectives or `extra` touch, unless
+    `alone` is set, and the ranges of the table rows that they mention. `rows` are the linear ones.
+    `maximize` is for linear programs; it is exact unless `relaxed`.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        objectives: Sequence[Polynomial],
+        clock: Clock,
+        extra: Sequence[Constraint] = (),
+        alone: bool = False,
+    ) -> None:
+        self.space, self.objectives, self.clock = space, objectives, clock
+        constraints = list(extra)
+        if not alone:
+            touched = {space.district(p) for p in _patterns(objectives, extra)}
+            components = [
+                part for part in space.components if not touched.isdisjoint(part.districts)
+            ]
+            constraints += [c for part in components for c in part.constraints if c not in extra]
+        self.patterns = _patterns(objectives, constraints)
+        self.outcomes: list[Outcome] = sorted({o for pattern in self.patterns for o, _ in pattern})
+        ranges = list(space.table_constraints(self.outcomes))
+        self.patterns |= _patterns((), ranges)
+        self.rows: list[Constraint] = []
+        self.curved: list[Constraint] = []
+        self._never: list[Pattern] = []
+        for constraint in (*constraints, *ranges):
+            if constraint.polynomial.degree > 1:
+                self.curved.append(constraint)
+            elif _forbids(constraint):
+                self._never += constraint.polynomial.unknowns()
+            else:
+                self.rows.append(constraint)
+        self.is_linear = not self.curved and all(o.degree <= 1 for o in objectives)
+        self.constants = np.array([objective.constant for objective in objectives])
+        self.scales = np.array([row.polynomial.largest for row in self.rows])
+
+    @cached_property
+    def districts(self) -> Counter[District]:
+        """How many of the outcomes each district has."""
+        return Counter(self.space.laws.district(name) for name, _ in self.outcomes)
+
+    @cached_property
+    def circuit(self) -> tuple[Circuit, list[dict]]:
+        """The wires of a polynomial program: those of each objective, then each curved row."""
+        sizes = Counter(map(self.space.district, self.patterns))
+        circuit = Circuit(lambda pattern: (sizes[self.space.district(pattern)], pattern))
+        polynomials = [*self.objectives, *(constraint.polynomial for constraint in self.curved)]
+        return circuit, [circuit.combination(polynomial) for polynomial in polynomials]
+
+    @cached_property
+    def forms(self) -> Forms:
+        """The rows, each scaled to a largest entry of 1; then the objectives, or the wires' forms."""
+        number = {outcome: place for place, outcome in enumerate(self.outcomes)}
+        scopes = {p: tuple([number[outcome] for outcome, _ in p]) for p in self.patterns}
+        places = {scope: place for place, scope in enumerate(dict.fromkeys(scopes.values()))}
+        sizes = [self.space.size(outcome) for outcome in self.outcomes]
+        features = sum(math.prod([sizes[o] for o in scope]) for scope in places)
+        limits.check(features, limits.TABLE_ENTRIES, "combinations of outcomes in one program")
+        joint = Joint(sizes, list(places))
+        offsets, feature = joint.offsets.tolist(), {}
+        for pattern, scope in scopes.items():
+            index = 0
+            for outcome, (_, state) in zip(scope, pattern, strict=True):
+                index = index * sizes[outcome] + state
+            feature[pattern] = offsets[places[scope]] + index
+        linear = [row.polynomial for row in self.rows]
+        linear += self.objectives if self.is_linear else self.circuit[0].forms
+        entries = [[(feature[m[0]], c) for m, c in form.items() if m] for form in linear]
+        lengths = [len(row) for row in entries]
+        columns, values = np.array([e for row in entries for e in row]).reshape(-1, 2).T
+        divisors = np.append(self.scales, np.ones(len(linear) - len(self.rows)))
+        matrix = sparse.csr_array(
+            (values / np.repeat(divisors, lengths), columns.astype(int), np.cumsum([0, *lengths])),
+            shape=(len(linear), features),
+        )
+        shifts = np.array([row.polynomial.constant for row in self.rows])
+        low = (np.array([row.low for row in self.rows]) - shifts) / self.scales
+        high = (np.array([row.high for row in self.rows]) - shifts) / self.scales
+        return Forms(joint, matrix, low, high, np.array([feature[p] for p in self._never], int))
+
+    @property
+    def listed(self) -> bool:
+        """Whether all the columns are written out at once."""
+        return can_list(self.forms.joint)
+
+    @property
+    def relaxed(self) -> bool:
+        """Whether the outcomes are too entangled for an exact bound."""
+        return not self.listed and self.forms.joint.cells > PRICED_CELLS
+
+    @cached_property
+    def polytope(self) -> Polytope:
+        """The linear part of the program."""
+        try:
+            return (Listed if self.listed else Generated)(self.forms, self.clock)
+        except Infeasible:
+            raise Misfit from None
+
+    def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
+        """Maximise a weighted sum of the objectives; raise `Misfit` if no model fits."""
+        offset, rows = float(weights @ self.constants), len(self.rows)
+        if not self.outcomes:
+            yield Progress(offset, self.constants, dict)
+            return
+        padded = np.append(np.zeros(rows), weights)
+        try:
+            if self.relaxed:
+                yield Progress(self._outer.solve(padded).bound + offset)
+            for bound, values, law in self.polytope.maximize(padded, slack):
+                found = None if values is None else values[rows:] + self.constants
+                yield Progress(bound + offset, found, partial(self._priors_of, law))
+        except Infeasible as proof:
+            raise Misfit(self._violated(proof)) from None
+
+    def limit_row(self, row: int, low: float, high: float) -> None:
+        """Move the limits of one of `rows`, keeping the last basis."""
+        shift, scale = self.rows[row].polynomial.constant, self.scales[row]
+        for polytope in (self.polytope, *([self._outer] if self.relaxed else [])):
+            polytope.lp.limit_row(row, (low - shift) / scale, (high - shift) / scale)
+
+    def priors(self, weights: np.ndarray, states: np.ndarray) -> Priors:
+        """Split a law over all the outcomes into each district's own."""
+        columns: dict[District, list[int]] = {}
+        for place, (name, _) in enumerate(self.outcomes):
+            columns.setdefault(self.space.laws.district(name), []).append(place)
+        return {
+            district: Prior([self.outcomes[place] for place in own], weights, states[:, own])
+            for district, own in columns.items()
+        }
+
+    @cached_property
+    def _outer(self) -> Polytope:
+        return Listed(self.forms, self.clock, relaxed=True)
+
+    def _priors_of(self, law: partial) -> Priors:
+        return self.priors(*law())
+
+    def _violated(self, proof: Infeasible) -> str:
+        """Write the inequality that the stated probabilities break."""
+        if proof.weights is None:
+            return ""
+        weights = proof.weights / self.scales
+        unit = float(np.abs(weights).max())
+        parts = [
+            (w / unit, row)
+            for w, row in zip(weights, self.rows, strict=True)
+            if abs(w) > 1e-9 * unit
+        ]
+        labels = [row.label() for _, row in parts if row.label]
+        if len(labels) < len(parts) or len(parts) > 40:
+            return ""
+        most = proof.most / unit + sum(w * row.polynomial.constant for w, row in parts)
+        stated = sum(w * (row.low if w > 0 else row.high) for w, row in parts)
+        terms = [
+            label
+            if abs(abs(w) - 1) < 1e-9
+            else tree.Arithmetic((tree.Constant(round(float(abs(w)), 6)), label), ("*",))
+            for (w, _), label in zip(parts, labels, strict=True)
+        ]
+        signs = tuple("+" if w > 0 else "-" for w, _ in parts)
+        text = (
+            show(tree.Arithmetic((tree.Constant(0), *terms), signs))
+            .removeprefix("0 ")
+            .removeprefix("+ ")
+        )
+        return (
+            f"Every model has {text} <= {round(most, 9) + 0.0:.6g}, but the given probabilities make it "
+            f"{stated:.6g}: too high by {stated - most:.3g}."
+        )
+
+
+def _patterns(objectives: Sequence[Polynomial], constraints: Sequence[Constraint]) -> dict:
+    polynomials = (*objectives, *(constraint.polynomial for constraint in constraints))
+    return {p: None for polynomial in polynomials for monomial in polynomial for p in monomial}
+
+
+def _forbids(constraint: Constraint) -> bool:
+    """Say whether a constraint only rules patterns out. A labelled one keeps its row and its dual."""
+    polynomial = constraint.polynomial
+    positive = () not in polynomial and min(polynomial.values()) > 0
+    return constraint.label is None and constraint.low <= 0 == constraint.high and positive

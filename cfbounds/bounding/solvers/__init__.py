@@ -1,0 +1,1 @@
+"""Optimisation with checked answers. Nothing here knows about variables, worlds or queries."""

@@ -1,0 +1,270 @@
+"""Linear programs over the joint laws of discrete outcomes, solved whole or column by column.
+
+Both kinds prove an upper bound at every round, and report only points that they have checked.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from cfbounds.bounding.solvers.cells import Cells
+from cfbounds.bounding.solvers.highs import Answer, LinearProgram
+from cfbounds.bounding.solvers.joint import Joint
+from cfbounds.bounding.solvers.progress import Infeasible, Progress, finish
+from cfbounds.inference.clock import Clock
+
+FEASIBLE = 1e-8  # constraints that no point misses by more than this, in all, count as met
+PRICED_CELLS = 2**26  # the largest junction forest that is searched for the best column
+_LISTED_CELLS = 2**21
+_LISTED_OVERLAP = 2000  # rows that make cliques agree; with more, generating columns is quicker
+
+
+class Forms(NamedTuple):
+    """Linear forms in the probabilities of a joint's features. The first `len(low)` are limited."""
+
+    joint: Joint
+    matrix: sparse.csr_array
+    low: np.ndarray
+    high: np.ndarray
+    forbidden: np.ndarray  # features of probability 0
+
+
+def can_list(joint: Joint, cells: int = _LISTED_CELLS) -> bool:
+    """Say whether the program is best solved whole."""
+    if joint.cliques is None or joint.cells > cells:
+        return False
+    overlap = sum(math.prod(joint.shape(clique.shared)) for clique in joint.cliques)
+    return overlap <= _LISTED_OVERLAP + len(joint.scopes) * 8
+
+
+class Polytope:
+    """Maximises weighted sums of the forms. A point is weights on assignments.
+
+    Each limited form has two slack columns at a penalty, so HiGHS always has a feasible program.
+    """
+
+    firsts: np.ndarray  # where each set of columns that sums to 1 starts, and where the last ends
+
+    def __init__(
+        self,
+        forms: Forms,
+        values: sparse.csc_array,
+        structure: sparse.csc_array,
+        totals: np.ndarray,
+        clock: Clock,
+    ) -> None:
+        self.forms, self.values, self.structure, self.totals = forms, values, structure, totals
+        self.clock, self.limited = clock, len(forms.low)
+        self.duals = np.zeros(self.limited)  # of the last solve: the worth of each limit
+        self._penalty = 30.0
+        rows, columns = self.limited, self._rows(values, structure)
+        matrix = sparse.csc_array(
+            (
+                np.concatenate([np.ones(rows), -np.ones(rows), columns.data]),
+                np.concatenate([np.arange(rows), np.arange(rows), columns.indices]),
+                np.concatenate([np.arange(2 * rows), columns.indptr + 2 * rows]),
+            ),
+            shape=(columns.shape[0], 2 * rows + columns.shape[1]),
+        )
+        most = np.concatenate([np.full(2 * rows, 1e6), np.full(columns.shape[1], 2.0)])
+        low, high = np.append(forms.low, totals), np.append(forms.high, totals)
+        self.lp = LinearProgram(matrix, low, high, 0 * most, most, clock)
+
+    def maximize(self, weights: np.ndarray, slack: float = 1e-9) -> Iterator[Progress]:
+        """Report each round; raise `Infeasible` if no law meets the limits."""
+        scale = float(np.abs(weights @ self.values).max(initial=0)) or 1.0
+        for _ in range(4):
+            penalties = np.full(2 * self.limited, self._penalty * scale)
+            for bound, point, missed in self._rounds(weights, penalties):
+                if point is None or missed > FEASIBLE / 10:
+                    yield Progress(bound)
+                    continue
+                values = self.values @ point
+                yield Progress(bound, values, self.law(point))
+                if bound - weights @ values <= slack:
+                    return
+            if point is None or missed <= FEASIBLE / 10:
+                return
+            yield from self._settle_feasibility()
+            self._penalty *= 100
+
+    def solve(self, weights: np.ndarray) -> Progress:
+        """Maximise to the end."""
+        return finish(self.maximize(weights))
+
+    def _settle_feasibility(self) -> Iterator[Progress]:
+        """Minimise the slack alone: raise `Infeasible`, or forgive a miss within `FEASIBLE`."""
+        nothing, rows = np.zeros(self.values.shape[0]), self.limited
+        proof = None
+        # Charging only for shortfalls, where that is enough, gives the inequality that people know.
+        shortfall = np.append(np.ones(rows), self.lp.low[:rows] < self.lp.high[:rows])
+        for penalties in (np.ones(2 * rows), shortfall):
+            for bound, _, missed in self._rounds(nothing, penalties):  # noqa: B007
+                yield Progress(math.inf)
+                if missed <= 1e-12:
+                    break
+            if bound < -FEASIBLE:
+                proof = Infeasible(-self.duals, bound - self.lp.worth(self._all_duals)[:rows].sum())
+            if proof is None:
+                break
+        if proof is not None:
+            raise proof
+        if missed <= 2 * FEASIBLE:
+            for row in np.flatnonzero(self._slack):
+                low, high = self.lp.low[row], self.lp.high[row]
+                moved = self._slack[row]
+                self.lp.limit_row(row, min(low, low - moved), max(high, high - moved))
+
+    def _rounds(
+        self, weights: np.ndarray, penalties: np.ndarray
+    ) -> Iterator[tuple[float, np.ndarray | None, float]]:
+        """Yield a proven bound, the point, and by how much the point misses the limits."""
+        rows = self.limited
+        while True:
+            answer = self.lp.maximize(np.append(-penalties, weights @ self.values))
+            self._all_duals, self.duals = answer.duals, answer.duals[:rows]
+            point, missed = None, math.inf
+            if answer.point is not None:
+                self._slack = answer.point[:rows] - answer.point[rows : 2 * rows]
+                point = answer.point[2 * rows :]
+                answer.point[: 2 * rows] = 0
+                reached = self.lp.matrix @ answer.point
+                missed = float(np.abs(reached - np.clip(reached, self.lp.low, self.lp.high)).sum())
+            bound, fresh = self._price(weights, answer)
+            yield bound, point, missed
+            if not self._add(fresh):
+                return
+
+    def _rows(self, values: sparse.csc_array, structure: sparse.csc_array) -> sparse.csc_array:
+        return sparse.vstack([values[: self.limited], structure], format="csc")
+
+    def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, np.ndarray | None]:
+        """Return a bound that holds for every law, and the assignments worth adding."""
+        raise NotImplementedError
+
+    def _add(self, assignments: np.ndarray | None) -> bool:
+        raise NotImplementedError
+
+    def law(self, point: np.ndarray) -> partial:
+        """Return a function that gives a point as weights and their assignments."""
+        raise NotImplementedError
+
+
+class Listed(Polytope):
+    """All the columns at once."""
+
+    def __init__(self, forms: Forms, clock: Clock, *, relaxed: bool = False) -> None:
+        self.cells = cells = Cells(forms.joint, forms.matrix, forms.forbidden, relaxed=relaxed)
+        self.firsts = np.searchsorted(cells.kept, cells.starts)
+        if not np.diff(self.firsts).all():
+            raise Infeasible
+        super().__init__(forms, cells.values, cells.structure, cells.totals, clock)
+
+    def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, None]:
+        if answer.bound == -math.inf:
+            raise Infeasible
+        best = np.maximum.reduceat(answer.reduced[2 * self.limited :], self.firsts[:-1])
+        return float(self.lp.worth(answer.duals).sum() + best.sum()), None
+
+    def _add(self, assignments: np.ndarray | None) -> bool:
+        return False
+
+    def law(self, point: np.ndarray) -> partial:
+        return partial(self.cells.law, point)
+
+
+class Generated(Polytope):
+    """Column generation. The best column is found by max-sum elimination, which proves the bound.
+
+    A junction forest past `priced_cells` is not searched: columns then come from hill climbing
+    alone, and the bound is infinite.
+    """
+
+    def __init__(
+        self,
+        forms: Forms,
+        clock: Clock,
+        seeds: np.ndarray | None = None,
+        priced_cells: int = PRICED_CELLS,
+    ) -> None:
+        self.forms, self.joint, self.limited = forms, forms.joint, len(forms.low)
+        self._exact = priced_cells > 0 and self.joint.cells <= priced_cells
+        self._chance = np.random.default_rng(0)
+        self._by_feature = sparse.csr_array(forms.matrix.T)
+        self._batch = max(20, self.limited // 2)
+        if seeds is None:
+            scores = self._scores(np.zeros(forms.matrix.shape[0]))
+            seeds = self.joint.climb(scores, self._random())
+            if self._exact and len(forms.forbidden):
+                best, seeds = self.joint.best(scores, self._batch)
+                if best == -math.inf:
+                    raise Infeasible
+            seeds = seeds[scores[self.joint.features(seeds)].sum(axis=1) == 0]
+        self.assignments, self.firsts = seeds, np.array([0, len(seeds)])
+        self.forgets = True  # whether columns that have long been useless are dropped
+        super().__init__(forms, *self._columns(seeds), np.ones(1), clock)
+
+    def _random(self) -> np.ndarray:
+        return self._chance.integers(self.joint.sizes, size=(self._batch, len(self.joint.sizes)))
+
+    def _scores(self, weights: np.ndarray) -> np.ndarray:
+        scores = self._by_feature @ weights
+        scores[self.forms.forbidden] = (
+            -math.inf if self._exact else -1e6 * (1 + np.abs(scores).max())
+        )
+        return scores
+
+    def _columns(self, assignments: np.ndarray) -> tuple[sparse.csc_array, sparse.csc_array]:
+        features = self.joint.features(assignments)
+        count, scopes = features.shape
+        shown = sparse.csr_array(
+            (np.ones(features.size), features.ravel(), np.arange(count + 1) * scopes),
+            shape=(count, self._by_feature.shape[0]),
+        )
+        return (shown @ self._by_feature).T, sparse.csc_array(np.ones((1, count)))
+
+    def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, np.ndarray | None]:
+        rows, net = self.limited, weights.copy()
+        net[:rows] -= answer.duals[:rows]
+        scores, bound = self._scores(net), math.inf
+        self._reduced = answer.reduced[2 * rows :]
+        used = (
+            self.assignments[:0]
+            if answer.point is None
+            else self.assignments[answer.point[2 * rows :] > 0]
+        )
+        if self._exact:
+            best, found = self.joint.best(scores, self._batch)
+            bound = float(self.lp.worth(answer.duals)[:rows].sum() + best)
+            found = np.vstack([found, self.joint.climb(scores, used)])
+        else:
+            found = self.joint.climb(scores, np.vstack([used, self._random()]))
+        gains = scores[self.joint.features(found)].sum(axis=1) - answer.duals[rows]
+        gains, first = np.unique(-gains, return_index=True)
+        least = max(1e-11 * float(np.abs(net).max(initial=0)), 2 * self._reduced.max(initial=0))
+        return bound, found[first[-gains > least][: 2 * self._batch]]
+
+    def _add(self, assignments: np.ndarray | None) -> bool:
+        if assignments is None or not len(assignments):
+            return False
+        room = 6 * self._batch + self.limited
+        if self.forgets and len(self._reduced) == len(self.assignments) > 1.5 * room:
+            keep = self._reduced >= min(np.sort(self._reduced)[-room], -1e-9)
+            self.lp.keep_columns(np.append(np.ones(2 * self.limited, bool), keep))
+            self.assignments, self.values = self.assignments[keep], self.values[:, keep]
+        values, structure = self._columns(assignments)
+        self.lp.add_columns(self._rows(values, structure))
+        self.assignments = np.vstack([self.assignments, assignments])
+        self.values = sparse.hstack([self.values, values], format="csc")
+        self.structure = sparse.csc_array(np.ones((1, len(self.assignments))))
+        self.firsts = np.array([0, len(self.assignments)])
+        return True
+
+    def law(self, point: np.ndarray) -> partial:
+        return partial(tuple, (point[point > 0] / point.sum(), self.assignments[point > 0]))

@@ -1,0 +1,223 @@
+"""The pipeline for one query: plan each stage, race its two ends, and assemble the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any
+
+from cfbounds.bounding.conflicts import infeasible
+from cfbounds.bounding.interval import Interval
+from cfbounds.bounding.plan import Plan, Planner, Task, plain_range
+from cfbounds.bounding.problem import Problem, Stage
+from cfbounds.bounding.race import SIGNS, Standing, race
+from cfbounds.bounding.ratio import ZeroBottom
+from cfbounds.bounding.result import Bounds
+from cfbounds.bounding.space.constraints import Misfit
+from cfbounds.bounding.space.priors import Priors
+from cfbounds.bounding.witnesses import Witness, make_witness
+from cfbounds.errors import LimitError, QueryError
+from cfbounds.inference.clock import Clock, Timeout
+from cfbounds.inference.laws import Laws
+from cfbounds.inference.scene import ImpossibleEvidence, Mean, as_means, means
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+from cfbounds.language.printing import show
+from cfbounds.language.values import fold
+
+# Called after each step with the proven interval and the attained one; True stops the search.
+Watcher = Callable[[tuple[float, float], tuple[float, float]], bool | None]
+
+
+class Interrupted(KeyboardInterrupt):
+    """A keyboard interrupt that carries what was proven until then, as `bounds`."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__()
+        self.bounds = bounds
+
+
+class Solving:
+    """The work on one query. `wrap` turns a witness into the object that users hold.
+
+    Without `wrap`, no witness is built.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        query: tree.Expression,
+        clock: Clock,
+        tolerance: float,
+        wrap: Callable[[Knowledge], Any] | None = None,
+    ) -> None:
+        self.problem, self.query, self.clock = problem, query, clock
+        self.tolerance, self.wrap = tolerance, wrap
+        knowledge = problem.knowledge
+        self.quantity = as_means(query, Laws(knowledge.graph, knowledge.states, {}))
+        self._reset()
+
+    def plan(self) -> Plan:
+        """Plan without solving."""
+
+        def planned() -> Plan:
+            stage = self.problem.deciding(self.clock)
+            return self._qualified(Planner(stage.space, self.quantity, self.clock).task(), stage)
+
+        try:
+            return self.problem.attempt(planned, self.clock)
+        except Misfit as misfit:
+            raise infeasible(self.problem.knowledge, misfit, self.clock) from None
+
+    def run(
+        self, watcher: Watcher | None = None, steps: Callable[[], Iterator] | None = None
+    ) -> Bounds:
+        """Solve until the bounds are sharp, nothing can improve, or the time is up."""
+
+        def work() -> str:
+            self._reset()
+            with closing((steps or self._steps)()) as running:  # type: ignore[type-var]
+                for _ in running:
+                    proven, values = self.standing.proven, self.standing.values
+                    if watcher and watcher((proven.low, proven.high), (-values[-1], values[1])):
+                        return "interrupted"
+            return "finished"
+
+        try:
+            return self._result(self.problem.attempt(work, self.clock))
+        except Timeout:
+            return self._result("time limit")
+        except KeyboardInterrupt:
+            raise Interrupted(self._result("interrupted")) from None
+        except Misfit as misfit:
+            raise infeasible(self.problem.knowledge, misfit, self.clock) from None
+        except ZeroBottom:
+            [only, *more] = means(self.quantity)
+            if only.given and all(mean.given == only.given for mean in more):
+                raise ImpossibleEvidence.of(only.given) from None
+            raise QueryError(
+                f"{show(self.query)} has no value: in every model that fits, its evidence is "
+                "impossible or it divides by zero."
+            ) from None
+
+    def solve(self, stage: Stage, planner: Planner, task: Task, until: Clock) -> Iterator[None]:
+        """Run one task until `until` passes, and record what it proves and attains."""
+        standing = self.standing
+        if stage.proves:
+            self.method = self._qualified(task, stage)
+            standing.prove(planner.range)
+        # The solver itself shows that a model fits the districts that it covers.
+        covered = [d for d in task.covers if stage.space.component(d)] if stage.proves else []
+        rest_fits = self.problem.check(self.clock, covered)
+        self._decided |= rest_fits and (not covered or len(self.problem.stages(self.clock)) > 1)
+        baseline = stage.baseline(self.clock, task.covers) if stage.real else None
+        if baseline is not None:
+            self._source = stage, planner, baseline, task
+        else:
+            standing = Standing(standing.bounds)  # points are still of use to know when to stop
+        if task.solver is not None:
+            with closing(race(task, standing, self.tolerance, until, stage.proves)) as running:
+                for _ in running:
+                    self._decided |= rest_fits and bool(standing.points)
+                    yield
+                    if until.left < 0:
+                        return
+        elif planner.networks:
+            yield from self._term_by_term(stage, planner)
+        else:
+            standing.attain(planner.range.low, dict)
+
+    def check_evidence(self) -> None:
+        """After `run`, raise if evidence that cancelled is impossible in every model."""
+        if self._source and self._source[1].fragile:
+            self._witnesses()
+
+    def _reset(self) -> None:
+        self.standing, self.method = Standing(), Plan("none, for lack of time", False)
+        self.standing.prove(plain_range(self.quantity))
+        self._source: tuple[Stage, Planner, Priors, Task] | None = None
+        self._decided = False  # whether some model is known to fit
+
+    def _steps(self) -> Iterator[None]:
+        stages = self.problem.stages(self.clock)
+        for stage in stages:
+            share = 1.0 if stage is stages[-1] else 0.15 if stages[-1].proves else 0.5
+            try:
+                planner = Planner(stage.space, self.quantity, self.clock)
+                until = self.clock if share == 1 else Clock(share * self.clock.left)
+                yield from self.solve(stage, planner, planner.task(), until)
+            except (Misfit, ZeroBottom, ImpossibleEvidence):
+                if stage.proves:
+                    raise
+            if self.wrap is None and self.standing.proven.high <= self.standing.proven.low:
+                return
+
+    def _term_by_term(self, stage: Stage, planner: Planner) -> Iterator[None]:
+        """Bound each mean alone. Interval arithmetic on those is valid, but rarely sharp."""
+        ranges = dict.fromkeys(planner.networks, Interval(0.0, 1.0))
+        for done, mean in enumerate(ranges):
+            task, own = Planner(stage.space, mean, self.clock).task(), Standing()
+            own.prove(ranges[mean])
+            until = Clock(self.clock.left / (len(ranges) - done + 1))
+            for _ in race(task, own, self.tolerance, until) if task.solver else ():
+                ranges[mean] = own.proven
+                if stage.proves:
+                    leaf = lambda part: (
+                        ranges[part] if isinstance(part, Mean) else Interval.at(part)
+                    )
+                    self.standing.prove(fold(planner.quantity, leaf))
+                yield
+                if until.left < 0:
+                    break
+
+    def _qualified(self, task: Task, stage: Stage) -> Plan:
+        exact = task.plan.exact and stage.real and not stage.space.skipped
+        return replace(task.plan, exact=exact or task.plan.method == "exact inference")
+
+    def _witnesses(self) -> list[Witness]:
+        """Return the lowest and the highest witness, or nothing."""
+        if self._source is None:
+            return []
+        stage, planner, baseline, task = self._source
+        standing, grace = self.standing, Clock(max(self.clock.left, 0) + 0.3)
+        found: list[Witness | None] = []
+        with suppress(Timeout, LimitError):
+            if not standing.points:
+                whole = stage.baseline(grace) if task.covers else baseline
+                if whole is not None:
+                    found.append(make_witness(planner, self.query, whole, dict, None, grace))
+            for point, sign in {standing.points[s]: s for s in SIGNS if standing.points}.items():
+                value = sign * standing.values[sign]
+                found.append(make_witness(planner, self.query, baseline, point, value, grace))
+        real = sorted(filter(None, found), key=lambda witness: witness[0])
+        return real and [real[0], real[-1]]
+
+    def _result(self, stopped: str) -> Bounds:
+        wrap, notes = self.wrap, self.problem.notes
+        witnesses = self._witnesses() if wrap else []
+        proven = self.standing.proven
+        attained = (witnesses[0][0], witnesses[1][0]) if witnesses else (math.nan, math.nan)
+        undecided = not (self._decided or witnesses)
+        if proven.low > proven.high + self.tolerance or (undecided and self.problem.may_refit):
+            proven = plain_range(self.quantity)  # the counts may need a fit that moves the bounds
+        lower, upper = sorted((proven.low, proven.high))
+        if witnesses:  # rounding may put a witness a hair outside
+            lower, upper = min(lower, attained[0]), max(upper, attained[1])
+        if undecided:
+            notes += ("It was not decided whether any model fits.",)
+        if self._source and (skipped := self._source[0].space.skipped):
+            notes += (f"Too large to narrow the bounds: {'; '.join(map(show, skipped))}.",)
+        return Bounds(
+            show(self.query),
+            float(lower) + 0.0,
+            float(upper) + 0.0,
+            (float(attained[0]) + 0.0, float(attained[1]) + 0.0),
+            self.tolerance,
+            self.method,
+            self.clock.elapsed,
+            stopped,
+            notes,
+            _witnesses=lambda: tuple(wrap(build()) for _, build in witnesses if wrap),
+        )

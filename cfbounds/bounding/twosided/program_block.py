@@ -1,0 +1,122 @@
+"""A district with any linear constraints: every question about it is a linear program."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.solvers.progress import Progress, finish
+from cfbounds.bounding.space.expansion import patterns, probability
+from cfbounds.bounding.space.polynomials import Polynomial
+from cfbounds.bounding.space.priors import Prior
+from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided.blocks import Choice
+from cfbounds.bounding.twosided.table_block import TableBlock
+from cfbounds.inference.clock import Clock, Timeout
+from cfbounds.inference.factors import Scope
+from cfbounds.inference.network import FreeFactor, Network
+
+_PROGRAMS = 300  # the most linear programs for one bound; past that a cheaper bound is used
+
+
+class ProgramBlock:
+    """See `Block`. Nodes of the district that other blocks still need are among `given`.
+
+    Constraints that involve another district, or are not linear, are left out. That keeps the
+    bounds valid, but `is_whole` is then false and the priors need not fit.
+    """
+
+    def __init__(
+        self, space: Space, network: Network, free: FreeFactor, own: Scope, clock: Clock
+    ) -> None:
+        self.district, self.own = free.district, own
+        self.given = tuple(node for node in free.scope if node not in own)
+        self.shape = network.shape(self.given + own)
+        self._cells = math.prod(network.shape(own))
+        entries = [probability(space.laws, p) for p in patterns(network, free, self.given + own)]
+        distinct = {entry: place for place, entry in enumerate(dict.fromkeys(entries))}
+        self.form = np.array([distinct[entry] for entry in entries]).reshape(-1, self._cells)
+        component = space.component(free.district)
+        every = component.constraints if component else []
+        kept = [
+            constraint
+            for constraint in every
+            if constraint.polynomial.degree == 1
+            and all(space.district(p) == free.district for p in constraint.polynomial.unknowns())
+        ]
+        self.is_whole = len(kept) == len(every)
+        objectives = [Polynomial.total([entry]) for entry in distinct]
+        self.program = Program(space, objectives, clock, kept, alone=True)
+        never = {p for c in kept if c.high == 0 <= min(c.polynomial.values()) for p in c.polynomial}
+        self._never = np.array([m in never or not weight for m, weight in distinct])[self.form]
+        simple = len(free.district) == 1 and own == network.open(free.nodes)
+        simple &= not any(
+            p in free.nodes for n in free.nodes for p in network.worlds.nodes[n].parents
+        )
+        self._table = TableBlock(space, network, free, clock) if simple else None
+
+    def bound(self, gains: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Solve one program for each setting and context, or relax them all if they are many."""
+        if self._table is None or not self._table.exact:
+            bounds = self._fill(gains[index])
+        else:
+            bounds = np.full((len(index), gains.shape[1]), np.inf)
+        if self._table is not None:
+            # No mass is in a forbidden cell, so it may as well cost more than anything can gain.
+            toll = len(self.shape) * self._cells * 2 * np.abs(gains).max()
+            charged = gains[index] - toll * self._never[:, None, :]
+            bounds = np.minimum(bounds, self._table.bound(charged, np.arange(len(index))))
+        if bounds.size <= _PROGRAMS:
+            for setting, context in np.ndindex(bounds.shape):
+                if (cells := gains[index[setting], context]).any():
+                    bound = self._best(self.form[setting], cells).bound
+                    bounds[setting, context] = min(bounds[setting, context], bound)
+        return bounds
+
+    def start(self) -> Choice:
+        """Return the first prior that the program finds."""
+        found = self._best(self.form, np.zeros(self.form.shape))
+        if found.values is None:
+            raise Timeout
+        return self._choice(found)
+
+    def improve(self, choice: Choice, gains: np.ndarray, effort: int) -> tuple[Choice, float]:
+        """Solve the district's program."""
+        found = self._best(self.form, gains)
+        return (choice if found.values is None else self._choice(found)), found.bound
+
+    @cached_property
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most of each entry of the law, where there are few enough to solve for."""
+        count = len(self.program.objectives)
+        if count > 2 * _PROGRAMS:
+            return np.zeros(self.form.shape), 1.0 * ~self._never
+        ends = [
+            [s * self._best(np.array(form), np.array(s)).bound for form in range(count)]
+            for s in (-1.0, 1.0)
+        ]
+        low, high = np.clip(ends, 0, 1)[:, self.form]
+        return low, np.maximum(low, high)
+
+    def _fill(self, gains: np.ndarray) -> np.ndarray:
+        """Give the cells their least mass, then what is left of 1 to the best cells first."""
+        low, high = (limit[:, None, :] for limit in self.ranges)
+        order = np.argsort(-gains, axis=2)
+        room = np.take_along_axis(np.broadcast_to(high - low, gains.shape), order, axis=2)
+        left = 1 - low.sum(axis=2, keepdims=True) - (np.cumsum(room, axis=2) - room)
+        best = np.maximum(np.take_along_axis(gains, order, axis=2), 0)
+        return (gains * low).sum(axis=2) + (best * np.clip(left, 0, room)).sum(axis=2)
+
+    def _best(self, forms: np.ndarray, gains: np.ndarray) -> Progress:
+        weights = np.bincount(forms.ravel(), gains.ravel(), len(self.program.objectives))
+        return finish(self.program.maximize(weights, 1e-11))
+
+    def _choice(self, found: Progress) -> Choice:
+        assert found.values is not None
+        return Choice(np.maximum(found.values[self.form], 0), partial(self._prior, found))
+
+    def _prior(self, found: Progress) -> Prior | None:
+        return found.point().get(self.district)

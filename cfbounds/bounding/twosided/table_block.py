@@ -1,0 +1,197 @@
+"""An unconfounded variable of which only the table, or ranges of its entries, is known.
+
+Its copies enter only through couplings of the rows that they read, so every question about one
+setting is a small transport problem.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cfbounds.bounding.solvers.transport import transport_bounds
+from cfbounds.bounding.space.priors import Prior, within
+from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided.blocks import Choice
+from cfbounds.bounding.twosided.couplings import Coupling, Edges, Rows
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.network import FreeFactor, Network, joint_law
+
+_CHUNK = 2**18
+NEGLIGIBLE = 1e-11  # in units of the query
+
+
+class _Case(NamedTuple):
+    """The settings in which the same copies read the same row. Each distinct row is an axis."""
+
+    settings: np.ndarray
+    rows: np.ndarray  # settings by axes
+    states: list[list[int]]  # on each axis, the states that all its copies can take
+    cells: np.ndarray  # the block's cell for each combination of those states
+
+
+class TableBlock:
+    """See `Block`."""
+
+    def __init__(self, space: Space, network: Network, free: FreeFactor, clock: Clock) -> None:
+        self.district, self.clock = free.district, clock
+        self.own = network.open(free.nodes)
+        self.given = free.scope[: len(free.scope) - len(self.own)]
+        self.shape = network.shape(free.scope)
+        self.domains = [network.domain(node) for node in free.nodes]
+        zeros = np.zeros(network.shape(self.given), dtype=np.intp)
+        read = np.array([(zeros + network.rows(node, self.given)).ravel() for node in free.nodes])
+        low, high = space.row_ranges(free.district[0])
+        used = np.zeros(len(low), dtype=bool)
+        used[read] = True
+        self.table_rows, self.read = np.flatnonzero(used), (np.cumsum(used) - 1)[read]
+        self.low, self.high = low[used], high[used]
+        self.exact = bool((self.low == self.high).all())
+
+        # The states that no copy's domain holds are alike to the query, so they form one class.
+        self.named = sorted(set().union(*self.domains))
+        self.unnamed = [state for state in range(low.shape[1]) if state not in self.named]
+        self.classes = [[self.named.index(state) for state in domain] for domain in self.domains]
+        lumped = [self._lump(limit, self.named) for limit in (self.low, self.high)]
+        self.rows = Rows(lumped[0], np.minimum(lumped[1], 1), clock)
+
+    @cached_property
+    def cases(self) -> list[_Case]:
+        """The settings, by which copies read the same row."""
+        copies = len(self.domains)
+        leaders = (self.read[:, None] == self.read[None]).argmax(axis=0)
+        kinds: dict[tuple[int, ...], np.ndarray] = {}
+        left = np.arange(leaders.shape[1])
+        while len(left):
+            alike = (leaders[:, left] == leaders[:, left[:1]]).all(axis=0)
+            kinds[tuple(leaders[:, left[0]].tolist())], left = left[alike], left[~alike]
+        cases = []
+        for kind, settings in kinds.items():
+            axes = sorted(set(kind))
+            groups = [[copy for copy in range(copies) if kind[copy] == axis] for axis in axes]
+            states = [
+                [s for s in self.domains[group[0]] if all(s in self.domains[c] for c in group)]
+                for group in groups
+            ]
+            cells = np.zeros((), dtype=np.intp)
+            for group, common in zip(groups, states, strict=True):
+                offsets = [
+                    sum(self.domains[c].index(s) * self._stride(c) for c in group) for s in common
+                ]
+                cells = np.add.outer(cells, np.array(offsets, dtype=np.intp))
+            cases.append(_Case(settings, self.read[axes][:, settings].T, states, cells))
+        return cases
+
+    @cached_property
+    def _marginals(self) -> list[list[tuple[np.ndarray, bool, bool]]]:
+        """For each axis of each case: its masses, whether they end in "other", and in "any"."""
+        found = []
+        for case in self.cases:
+            axes = []
+            for rows, states in zip(case.rows.T, case.states, strict=True):
+                masses = self._lump(self.low, states)[rows]
+                other = masses.shape[1] > len(states)
+                if not self.exact:
+                    masses = np.column_stack([masses, np.maximum(1 - masses.sum(axis=1), 0)])
+                axes.append((masses, other, not self.exact))
+            found.append(axes)
+        return found
+
+    def bound(self, gains: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Pick the best coupling for each setting and context. Unknown mass takes the best state."""
+        contexts = gains.shape[1]
+        bounds = np.empty((len(index), contexts))
+        for case, axes in zip(self.cases, self._marginals, strict=True):
+            shape = [masses.shape[1] for masses, _, _ in axes]
+            step = max(1, _CHUNK // (contexts * math.prod(shape)))
+            for start in range(0, len(case.settings), step):
+                self.clock.check()
+                settings = case.settings[start : start + step]
+                padded = np.zeros((len(settings), contexts, *shape))
+                named = (..., *(slice(len(states)) for states in case.states))
+                padded[named] = gains[index[settings]][:, :, case.cells]
+                for axis, (_, _, free) in enumerate(axes, start=2):
+                    if free:
+                        view = np.moveaxis(padded, axis, 0)
+                        view[-1] = view[:-1].max(axis=0)
+                marginals = [masses[start : start + step] for masses, _, _ in axes]
+                flat = padded.reshape(len(settings), contexts, -1)
+                bounds[settings] = transport_bounds(flat, marginals, self.clock)
+        return bounds
+
+    def start(self) -> Choice:
+        """Read every row at one shared uniform."""
+        return self.choice(self.rows.ordered())
+
+    def improve(self, choice: Choice, gains: np.ndarray, effort: int) -> tuple[Choice, float]:
+        """Recouple each group of rows that the gains tie together, unless it is at its best."""
+        every = np.arange(len(gains))
+        best, worst = self.bound(np.stack([gains, -gains], axis=1), every).T * [[1], [-1]]
+        regrets = best - (gains * choice.law).sum(axis=1)
+        if regrets.sum() <= NEGLIGIBLE:
+            return choice, float(best.sum())
+        matters = best - worst > NEGLIGIBLE / len(gains)
+        edges = self.edges(gains, matters, best, regrets)
+        coupling, unreachable = self.rows.improve(choice.state, edges, effort)
+        return self.choice(coupling), float(best.sum() - unreachable)
+
+    def edges(self, gains: np.ndarray, keep: np.ndarray, *figures: np.ndarray) -> list[Edges]:
+        """Write the gains of some settings as tables over the classes of the rows that they read."""
+        found = []
+        for case in self.cases:
+            kept = keep[case.settings]
+            settings = case.settings[kept]
+            if len(settings):
+                tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
+                classes = np.ix_(*([self.named.index(s) for s in states] for states in case.states))
+                tables[(slice(None), *classes)] = gains[settings][:, case.cells]
+                found.append(Edges(case.rows[kept], tables, *(f[settings] for f in figures)))
+        return found
+
+    def choice(self, coupling: Coupling) -> Choice:
+        """Return the choice that a coupling of the rows makes."""
+        law = joint_law(coupling.weights, coupling.classes, list(self.read), self.classes)
+        return Choice(law, partial(self._prior, coupling), coupling)
+
+    def _stride(self, copy: int) -> int:
+        return math.prod(map(len, self.domains[copy + 1 :]))
+
+    def _lump(self, limit: np.ndarray, states: list[int]) -> np.ndarray:
+        """Keep the columns of `states`, and sum the rest into one more if any can occur."""
+        rest = [state for state in range(limit.shape[1]) if state not in states]
+        if not rest or not self.high[:, rest].any():
+            return limit[:, states]
+        return np.column_stack([limit[:, states], limit[:, rest].sum(axis=1)])
+
+    def _prior(self, coupling: Coupling) -> Prior:
+        """Spell the lumped class out again, by cutting its share of the uniform in each row."""
+        weights, classes = coupling
+        outcomes = [(self.district[0], row) for row in self.table_rows.tolist()]
+        states = np.array([*self.named, *self.unnamed[:1]], dtype=np.int32)[classes]
+        lumped = classes == len(self.named)
+        if len(self.unnamed) <= 1 or not lumped.any():
+            return Prior(outcomes, weights, states)
+        passed = np.cumsum(
+            weights[:, None] * lumped, axis=0
+        )  # lumped mass up to each function's end
+        low, high = self.low[:, self.unnamed], self.high[:, self.unnamed]
+        shares = within(low, high, passed[-1][:, None])
+        ends = np.cumsum(shares, axis=1)
+        before = passed - weights[:, None] * lumped
+        inner = ends[:, :-1].T[:, None, :] - before
+        _, functions, _ = where = np.nonzero(
+            lumped & (inner > 1e-17) & (inner < weights[:, None] - 1e-17)
+        )
+        every = np.arange(len(weights))
+        cuts = np.unique(np.append(every, functions) + 1j * np.append(0 * weights, inner[where]))
+        functions, starts = cuts.real.astype(int), cuts.imag
+        last = np.append(functions[1:] != functions[:-1], True)
+        lengths = np.where(last, weights[functions], np.roll(starts, -1)) - starts
+        middles = before[functions] + (starts + lengths / 2)[:, None]
+        final = shares.shape[1] - 1 - (shares[:, ::-1] > 0).argmax(axis=1)
+        picks = np.minimum((middles[:, :, None] >= ends).sum(axis=2), final)
+        spelled = np.where(lumped[functions], np.array(self.unnamed)[picks], states[functions])
+        return Prior(outcomes, lengths, spelled)

@@ -1,0 +1,113 @@
+"""From a solver's priors to a whole model in which every stated condition can occur.
+
+An optimum often gives probability 0 to something that the query or a statement conditions on.
+Such priors are mixed with a trace of ones that do not, and the query is evaluated again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from cfbounds.bounding.plan import Planner
+from cfbounds.bounding.programs.feasibility import solver_for
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.space.polynomials import Pattern, Polynomial
+from cfbounds.bounding.space.priors import Priors, complete, mix, specify
+from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.space.statements import limits_of
+from cfbounds.errors import LimitError, QueryError
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.laws import Laws
+from cfbounds.inference.point import point_value
+from cfbounds.inference.scene import ImpossibleEvidence, Mean, Payoff
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+
+_TRACE = 1e-9
+
+Witness = tuple[float, Callable[[], Knowledge]]
+
+
+def make_witness(
+    planner: Planner,
+    query: tree.Expression,
+    baseline: Priors,
+    point: Callable[[], Priors],
+    value: float | None,
+    clock: Clock,
+) -> Witness | None:
+    """Return the value of a model made from a point, and a function that builds the model.
+
+    `value` is what the solver found at the point, if it did.
+    """
+    space = planner.space
+    open_tables = any(len(d) == 1 and not space.has_table(d[0]) for d in planner.free)
+    if value is not None and not (
+        planner.fragile or open_tables or space.conditions or space.skipped
+    ):
+        return value, lambda: specify(space, baseline | point())
+    priors = baseline | point()
+    anchors = [
+        baseline | _positive(space, condition, clock)
+        for condition in space.conditions
+        if condition.value(partial(_probability, space, priors)) < 1e-13
+    ]
+    free_tables = {d for d in priors if len(d) == 1 and d[0] and space.component(d) is None}
+    if any(not space.has_table(d[0]) for d in free_tables):
+        anchors.append({d: prior for d, prior in priors.items() if d not in free_tables})
+    for last in (False, True):
+        if anchors:
+            shares = [(_TRACE, priors | a if last else a) for a in anchors]
+            priors = mix(space, [(1 - _TRACE * len(anchors), priors), *shares])
+        model = specify(space, priors)
+        laws = Laws.of(model)
+        try:
+            if not all(_holds(laws, statement, clock) for statement in space.skipped):
+                return None
+            return point_value(laws, query, clock), partial(lambda built: built, model)
+        except ImpossibleEvidence:
+            givens = dict.fromkeys(mean.given for mean in planner.scenes if mean.given)
+            anchors = [] if last else [_evidence(space, given, clock) for given in givens]
+        except (QueryError, LimitError):
+            break
+    return None
+
+
+def _probability(space: Space, priors: Priors, pattern: Pattern) -> float:
+    district = space.district(pattern)
+    prior = priors.get(district)
+    if prior is None or any(outcome not in prior.column for outcome, _ in pattern):
+        prior = priors[district] = complete(space, district, prior)
+    return prior.probability(pattern)
+
+
+def _positive(space: Space, polynomial: Polynomial, clock: Clock) -> Priors:
+    """Return fitting priors that make a polynomial positive, where there are any."""
+    for step in solver_for(Program(space, [polynomial], clock)).maximize(np.ones(1), 1e-12):
+        if step.values is not None and step.values[0] > 1e-7:
+            return step.point()
+    return {}
+
+
+def _evidence(space: Space, given: Payoff, clock: Clock) -> Priors:
+    """Return priors under which evidence can occur; raise if it is proven that it cannot."""
+    task = Planner(space, Mean(given, ()), clock).task()
+    if task.solver is None or not task.witnessed:
+        return {}
+    for step in task.solver.maximize(np.array([1.0, 0.0]), 0.0):
+        if step.values is not None and step.values[0] > 1e-13:
+            return step.point()
+        if step.bound <= 1e-13:
+            raise ImpossibleEvidence.of(given)
+    return {}
+
+
+def _holds(laws: Laws, statement: tree.Expression, clock: Clock) -> bool:
+    if not tree.terms(statement):
+        return point_value(laws, tree.Term("P", tree.Logic("not", (statement,))), clock) < 1e-14
+    assert isinstance(statement, tree.Comparison)
+    quantity, low, high = limits_of(statement)
+    return low - 1e-9 <= point_value(laws, quantity, clock) <= high + 1e-9

@@ -1,0 +1,223 @@
+"""Factors for a set of nodes: tables where the laws give them, and free factors where not."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.inference.factors import Factor, Scope
+from cfbounds.inference.laws import District
+from cfbounds.inference.worlds import Source, Worlds
+from cfbounds.knowledge.mechanisms import Mechanism
+from cfbounds.language import tree
+from cfbounds.language.values import tabulate
+
+_ONE_TABLE = 4096  # entries; a larger event or joint factor is split where it can be
+
+
+class FreeFactor(NamedTuple):
+    """The joint law of a district's `nodes` given their parents, which the laws leave open."""
+
+    district: District
+    nodes: Scope
+    scope: Scope  # the parents, then the nodes, without those that have one state
+
+
+class Network:
+    """The product of `known` and `free` factors over some nodes of the worlds.
+
+    Axes run over a node's domain, and a node with one state has no axis. `narrowed` replaces
+    domains for this network alone.
+    """
+
+    def __init__(
+        self,
+        worlds: Worlds,
+        nodes: Sequence[int],
+        narrowed: Mapping[int, tuple[int, ...]] | None = None,
+    ) -> None:
+        self.worlds, self.laws = worlds, worlds.laws
+        self.domains = {node: worlds.nodes[node].domain for node in nodes} | dict(narrowed or {})
+        self.known: list[Factor] = []
+        self.free: list[FreeFactor] = []
+        self._spare = itertools.count(len(worlds.nodes))
+        copies: dict[District, list[int]] = {}
+        for node in nodes:
+            copies.setdefault(self.laws.district(worlds.nodes[node].variable), []).append(node)
+        for district, own in copies.items():
+            factors = self._known_factors(district, own)
+            if factors is None:
+                self.free.append(FreeFactor(district, tuple(own), self.family(own)))
+            else:
+                self.known += factors
+
+    def new_node(self, size: int) -> int:
+        """Add a node that stands for no variable."""
+        node = next(self._spare)
+        self.domains[node] = tuple(range(size))
+        return node
+
+    def domain(self, source: Source) -> tuple[int, ...]:
+        """Return the positions of the states that a source can take."""
+        if source < 0:
+            return (~source,)
+        return self.domains.get(source) or self.worlds.nodes[source].domain
+
+    def open(self, sources: Iterable[Source]) -> Scope:
+        """Return the distinct sources that have more than one state."""
+        return tuple(dict.fromkeys([s for s in sources if len(self.domain(s)) > 1]))
+
+    def family(self, nodes: Sequence[int]) -> Scope:
+        """Return the open parents of some nodes, then the open nodes themselves."""
+        parents = [p for node in nodes for p in self.worlds.nodes[node].parents if p not in nodes]
+        return self.open([*parents, *nodes])
+
+    def shape(self, scope: Iterable[int]) -> tuple[int, ...]:
+        """Return the size of each node's domain."""
+        return tuple([len(self.domain(node)) for node in scope])
+
+    def positions(self, source: Source, scope: Scope) -> np.ndarray:
+        """Return a source's state positions, as an array that broadcasts over `scope`."""
+        return np.array(self.domain(source)).reshape([-1 if n == source else 1 for n in scope])
+
+    def rows(self, node: int, scope: Scope) -> np.ndarray:
+        """Return the row of its table that a node reads, as an array that broadcasts over `scope`."""
+        copy = self.worlds.nodes[node]
+        row = np.zeros([1] * len(scope), dtype=np.intp)
+        for name, parent in zip(self.laws.graph.parents[copy.variable], copy.parents, strict=True):
+            row = row * len(self.laws.states[name]) + self.positions(parent, scope)
+        return row
+
+    def weight(self, expression: tree.Expression) -> Factor:
+        """Return the value of an expression about a unit, as a factor."""
+        sources = {variable: self.worlds.find(variable) for variable in tree.variables(expression)}
+        scope = self.open(sources.values())
+        entries = math.prod(self.shape(scope))
+        if entries > _ONE_TABLE and isinstance(expression, tree.Logic):
+            return self._gates(expression)
+        limits.check(entries, limits.TABLE_ENTRIES, "combinations of states in one comparison")
+        positions = {variable: self.positions(s, scope) for variable, s in sources.items()}
+        table = tabulate(expression, positions, self.laws.states)
+        return Factor(scope, np.broadcast_to(table, self.shape(scope)))
+
+    def _gates(self, event: tree.Logic) -> Factor:
+        """Spell out a wide event one operand at a time, through nodes that carry its truth."""
+        if event.operator == "not":
+            inner = self.weight(event.operands[0])
+            return Factor(inner.scope, 1 - inner.table)
+        join = np.minimum if event.operator == "and" else np.maximum
+        so_far = self.weight(event.operands[0])
+        for operand in event.operands[1:]:
+            truth = self.new_node(2)
+            table = np.stack([1 - so_far.table, so_far.table])
+            self.known.append(Factor((truth, *so_far.scope), table))
+            scope, table = self.weight(operand)
+            so_far = Factor((truth, *scope), np.stack([join(0, table), join(1, table)]))
+        return so_far
+
+    def _slice(self, table: np.ndarray, sources: Sequence[Source]) -> Factor:
+        """Read a table whose axes are fed by `sources`."""
+        scope = self.open(sources)
+        domains = [self.domain(source) for source in sources]
+        index = [d[0] if len(d) == 1 else slice(None) for d in domains]
+        whole = table[(*index, ...)]
+        if whole.shape == self.shape(scope):
+            return Factor(scope, whole)
+        return Factor(scope, table[tuple(self.positions(source, scope) for source in sources)])
+
+    def _known_factors(self, district: District, own: list[int]) -> list[Factor] | None:
+        if len(district) > 1:
+            factors = self._identified(own)
+        elif (mechanism := self.laws.mechanisms.get(district[0])) is not None:
+            if len(own) > 1 and len(mechanism.weights) > 1:
+                return self._shared_noise(mechanism, own)
+            return [self._slice(mechanism.table, (*self.worlds.nodes[n].parents, n)) for n in own]
+        elif (table := self.laws.tables.get(district[0])) is None:
+            return None
+        elif len(own) == 1 or self._deterministic(table, own):
+            factors = [self._slice(table, (*self.worlds.nodes[n].parents, n)) for n in own]
+        else:
+            return None
+        if factors is None or any(np.isnan(factor.table).any() for factor in factors):
+            return None
+        return factors
+
+    def _deterministic(self, table: np.ndarray, own: list[int]) -> bool:
+        """Say whether at most one copy is left to chance, so that there is nothing to couple."""
+        if self.laws.support(self.worlds.nodes[own[0]].variable) is None:
+            return False
+        tables = (self._slice(table, (*self.worlds.nodes[n].parents, n)).table for n in own)
+        return sum(not ((t == 0) | (t == 1)).all() for t in tables) <= 1
+
+    def _identified(self, own: list[int]) -> list[Factor] | None:
+        copies = {self.worlds.nodes[node].variable: node for node in own}
+        if len(copies) < len(own) or not self.laws.factors:
+            return None
+        factors = []
+        for members in self.laws.graph.districts(copies):
+            sources: dict[str, Source] = {name: copies[name] for name in members}
+            for name in members:
+                parents = self.worlds.nodes[copies[name]].parents
+                for parent, source in zip(self.laws.graph.parents[name], parents, strict=True):
+                    first = sources.setdefault(parent, source)
+                    if first != source and not (
+                        len(self.domain(first)) == 1 and self.domain(first) == self.domain(source)
+                    ):
+                        return None
+            if (table := self.laws.factor(members)) is None:
+                return None
+            factors.append(self._slice(table, [sources[name] for name in self.laws.axes(members)]))
+        return factors
+
+    def _shared_noise(self, mechanism: Mechanism, own: list[int]) -> list[Factor]:
+        """Join copies that read one response function: in one table, or through a noise node."""
+        scope = self.family(own)
+        entries, count = math.prod(self.shape(scope)), len(mechanism.weights)
+        families = [(*self.worlds.nodes[node].parents, node) for node in own]
+        nested = any(parent in own for family in families for parent in family[:-1])
+        if nested or entries > 2**22 or count <= 4 or (entries > _ONE_TABLE and count <= 16):
+            noise = self.new_node(count)
+            choices = mechanism.outputs[..., None] == np.arange(mechanism.size)
+            copies = [self._slice(choices * 1.0, (noise, *family)) for family in families]
+            return [Factor((noise,), mechanism.weights), *copies]
+        given = tuple(node for node in scope if node not in own)
+        rows = [np.broadcast_to(self.rows(n, given), self.shape(given)).ravel() for n in own]
+        outputs = mechanism.outputs.reshape(count, -1)
+        table = joint_law(mechanism.weights, outputs, rows, [self.domain(node) for node in own])
+        return [Factor(scope, table.reshape(self.shape(scope)))]
+
+
+def joint_law(
+    weights: np.ndarray,
+    outputs: np.ndarray,
+    rows: Sequence[np.ndarray],
+    domains: Sequence[Sequence[int]],
+) -> np.ndarray:
+    """Return the law of several copies under a prior, as an array of settings by cells.
+
+    In setting `s`, copy `c` takes the state `outputs[f, rows[c][s]]` with probability
+    `weights[f]`. A cell is one state from each copy's domain; other states are left out.
+    """
+    cells = math.prod(map(len, domains))
+    largest = max(int(outputs.max()), *(max(domain) for domain in domains))
+    offsets, stride = [], cells
+    for domain in domains:
+        stride //= len(domain)
+        offset = np.full(largest + 1, cells)
+        offset[list(domain)] = np.arange(len(domain)) * stride
+        offsets.append(offset[outputs.T])
+    parts = []
+    step = max(1, 2**20 // len(weights))
+    for start in range(0, len(rows[0]), step):
+        cell = sum(o[row[start : start + step]] for o, row in zip(offsets, rows, strict=True))
+        cell = np.minimum(cell, cells)
+        count = len(cell)
+        cell += np.arange(count)[:, None] * (cells + 1)
+        law = np.bincount(cell.ravel(), np.tile(weights, count), count * (cells + 1))
+        parts.append(law.reshape(count, -1)[:, :-1])
+    return np.concatenate(parts)

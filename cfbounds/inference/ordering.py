@@ -1,0 +1,93 @@
+"""Elimination orders. Planning needs only the scopes, so it takes no memory for tables."""
+
+import heapq
+import math
+import random
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.factors import Scope
+
+_CHEAP = 300_000  # table entries in all; a better order could not repay the search for it
+_ENTRIES_PER_TRY = 20_000  # a try costs about as much, per node, as this many entries
+
+
+class Order(NamedTuple):
+    """Each node with its neighbours at the time it is eliminated, and what that costs."""
+
+    steps: list[tuple[int, set[int]]]
+    total: int  # entries in all the buckets
+    largest: int  # entries in the largest
+
+
+def find_order(
+    scopes: Iterable[Scope],
+    sizes: Mapping[int, int],
+    keep: Collection[int] = (),
+    clock: Clock | None = None,
+) -> Order:
+    """Order all nodes but `keep`: by smallest bucket, then by least fill while that pays."""
+    neighbours: dict[int, set[int]] = {}
+    for scope in scopes:
+        for node in scope:
+            neighbours.setdefault(node, set()).update(scope)
+    for node, around in neighbours.items():
+        around.discard(node)
+    clock = clock or Clock()
+    best = _greedy(neighbours, sizes, keep, None, clock)
+    for tries in range(12):
+        if best.total < _CHEAP + tries * _ENTRIES_PER_TRY * len(neighbours):
+            break
+        if tries and best.largest > 2**60:
+            break
+        other = _greedy(neighbours, sizes, keep, random.Random(tries), clock)
+        best = min(best, other, key=lambda order: order.total)
+    return best
+
+
+def _greedy(
+    graph: dict[int, set[int]],
+    sizes: Mapping[int, int],
+    keep: Collection[int],
+    chance: random.Random | None,
+    clock: Clock,
+) -> Order:
+    neighbours = {node: set(around) for node, around in graph.items()}
+    size = sizes.__getitem__
+
+    def score(node: int) -> float:
+        around = neighbours[node]
+        if len(around) > 64:  # hopeless for now, and costly to measure
+            return 1e300 * (1 + len(around) / 1e6)
+        if chance is None:
+            return math.prod(map(size, around))
+        fill = sum(size(n) * (sum(map(size, around - neighbours[n])) - size(n)) for n in around)
+        return (fill + 0.1 * len(around)) * (1 + 0.3 * chance.random())
+
+    scores = {node: score(node) for node in neighbours if node not in keep}
+    heap = [(value, node) for node, value in scores.items()]
+    heapq.heapify(heap)
+    steps, total, largest = [], 0, 1
+    while heap:
+        value, node = heapq.heappop(heap)
+        if scores.get(node) != value:
+            continue
+        del scores[node]
+        around = neighbours.pop(node)
+        entries = size(node) * math.prod(map(size, around))
+        steps.append((node, around))
+        total, largest = total + entries, max(largest, entries)
+        if entries > 2**80:
+            return Order(steps, total, largest)  # far past every limit, so the rest is not needed
+        if entries > 256:
+            clock.check()
+        for other in around:
+            theirs = neighbours[other]
+            theirs |= around
+            theirs -= {other, node}
+        for other in around:
+            if other in scores:
+                scores[other] = score(other)
+                heapq.heappush(heap, (scores[other], other))
+    return Order(steps, total, largest)
