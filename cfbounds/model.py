@@ -125,6 +125,54 @@ class Model:
 
         return find_plan(self.problem, read_query(query, self.knowledge.vocabulary))
 
+    def sweep(self, *args: Any, **kwargs: Any) -> Any:
+        """Bound a query at each value of the parameters of a statement."""
+        from cfbounds.analysis.sweeps import sweep
+
+        return sweep(self, *args, **kwargs)
+
+    def breakdown(self, *args: Any, **kwargs: Any) -> Any:
+        """Find the value of a statement's parameter at which a conclusion fails."""
+        from cfbounds.analysis.sweeps import breakdown
+
+        return breakdown(self, *args, **kwargs)
+
+    def sweep_tables(self, *args: Any, **kwargs: Any) -> Any:
+        """Bound a query while the entries of some tables move by up to given amounts."""
+        from cfbounds.analysis.sweeps import sweep_tables
+
+        return sweep_tables(self, *args, **kwargs)
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        """Say why the bounds are as wide as they are, and what would narrow them."""
+        from cfbounds.analysis.explanations import explain
+
+        return explain(self, *args, **kwargs)
+
+    def batch(self, *args: Any, **kwargs: Any) -> Any:
+        """Bound many queries, in order. One that fails does not stop the rest."""
+        from cfbounds.analysis.batches import batch
+
+        return batch(self, *args, **kwargs)
+
+    def survey(self, *args: Any, **kwargs: Any) -> Any:
+        """Tabulate the bounds on necessity and sufficiency for causes and their effects."""
+        from cfbounds.analysis.surveys import survey
+
+        return survey(self, *args, **kwargs)
+
+    def formula(self, *args: Any, **kwargs: Any) -> Any:
+        """Give the bounds of a linear problem as formulas in the input probabilities."""
+        from cfbounds.analysis.formulas import formula
+
+        return formula(self, *args, **kwargs)
+
+    def convex(self, *args: Any, **kwargs: Any) -> Any:
+        """Hand out the linear program of a query as cvxpy objects."""
+        from cfbounds.analysis.convex import convex
+
+        return convex(self, *args, **kwargs)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as TOML, which loads back equal, or as BIF."""
         formats.write(self.knowledge, path)
