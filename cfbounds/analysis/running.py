@@ -1,0 +1,157 @@
+"""Solve many queries, here or on an executor, in order and whatever happens to any one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cfbounds.analysis.results import Failure, Unfinished
+from cfbounds.bounding.answers import find_bounds, start_clock
+from cfbounds.bounding.parametric import Variant
+from cfbounds.bounding.problem import Problem
+from cfbounds.bounding.result import Bounds
+from cfbounds.bounding.solving import Interrupted
+from cfbounds.bounding.space.conditionals import Conditional
+from cfbounds.errors import InfeasibleError, QueryError
+from cfbounds.inference.clock import Clock
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+from cfbounds.language.printing import show
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+# Called with the number of results that are done, and their total.
+Reporter = Callable[[int, int], object]
+
+_PARTS = 32  # the most tasks for an executor; the items of one task share a compiled problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How each query is solved. `wrap` turns a witness into the object that users hold."""
+
+    wrap: Callable[[Knowledge], Any]
+    time_limit: float
+    tolerance: float
+    confidence: float | None = None
+
+    def __post_init__(self) -> None:
+        start_clock(self.time_limit, self.tolerance)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One query on one model. `conditionals`, if given, replace what its tables and data say."""
+
+    knowledge: Knowledge
+    query: tree.Expression
+    conditionals: Sequence[Conditional] | None = None
+
+
+def guarded(query: tree.Expression, solve: Callable[[], Bounds]) -> Bounds:
+    """Return the bounds, or the failure that stands in for them."""
+    try:
+        return solve()
+    except Exception as error:
+        return Failure.of(show(query), error)
+
+
+def solve_jobs(settings: Settings, jobs: Sequence[Job], terse: bool = True) -> Iterator[Bounds]:
+    """Yield each job's bounds. Unless `terse`, a model that nothing fits names its conflict."""
+    before: Job | None = None
+    for job in jobs:
+        if (
+            not before
+            or before.knowledge is not job.knowledge
+            or before.conditionals
+            or job.conditionals
+        ):
+            problem, misfit = (Variant if terse else Problem)(job.knowledge, job.conditionals), None
+        before, clock = job, Clock(settings.time_limit)
+        arguments = settings.tolerance, settings.wrap, settings.confidence
+        solve = partial(find_bounds, problem, job.query, clock, *arguments)
+        found = Failure.of(show(job.query), misfit) if misfit else guarded(job.query, solve)
+        if isinstance(found, Failure) and isinstance(found.error, InfeasibleError):
+            misfit = found.error
+        yield found
+
+
+def run(
+    work: Callable[[Sequence[Item]], Iterator[Bounds]],
+    items: Sequence[Item],
+    queries: Sequence[str],
+    make: Callable[[tuple[Bounds, ...]], Made],
+    executor: Executor | None,
+    progress: Reporter | None,
+) -> Made:
+    """Return `make` of the bounds that `work` yields for the items, whose `queries` name them.
+
+    On an interrupt, raise `Unfinished` with `make` of what is proven so far.
+    """
+    if executor is not None and not hasattr(executor, "submit"):
+        raise QueryError("`executor` must be a concurrent.futures executor.")
+    if progress is not None and not callable(progress):
+        raise QueryError("`progress` must be a function of the number done and the total.")
+    found: dict[int, Bounds] = {}
+
+    def made() -> Made:
+        return make(tuple(found.get(n) or Failure.of(text) for n, text in enumerate(queries)))
+
+    def report() -> None:
+        if progress:
+            progress(len(found), len(items))
+
+    try:
+        report()
+        if executor is None:
+            for place, bounds in enumerate(work(items)):
+                found[place] = bounds
+                report()
+        else:
+            _spread(work, items, queries, executor, found, report)
+    except KeyboardInterrupt as stop:
+        if isinstance(stop, Interrupted):
+            found[len(found)] = stop.bounds
+        raise Unfinished(made()) from None
+    return made()
+
+
+def _spread(
+    work: Callable[[Sequence[Item]], Iterator[Bounds]],
+    items: Sequence[Item],
+    queries: Sequence[str],
+    executor: Executor,
+    found: dict[int, Bounds],
+    report: Callable[[], None],
+) -> None:
+    """Hand runs of items to an executor, and file each run's results in `found` as it ends."""
+    from concurrent.futures import as_completed
+
+    # A Dask client is not itself an executor, but has one.
+    executor = getattr(executor, "get_executor", lambda **_: executor)(pure=False)
+    size, places = -(-len(items) // _PARTS) or 1, range(len(items))
+    tasks = {}
+    try:
+        for start in places[::size]:
+            part = slice(start, start + size)
+            tasks[executor.submit(_listed, partial(work, items[part]))] = places[part]
+        for task in as_completed(tasks):
+            try:
+                results = task.result()
+            except Exception as error:  # the worker died, or its results could not be sent
+                results = [Failure.of(queries[place], error) for place in tasks[task]]
+            found.update(zip(tasks[task], results, strict=True))
+            report()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _listed(work: Callable[[], Iterator[Bounds]]) -> list[Bounds]:
+    return list(work())

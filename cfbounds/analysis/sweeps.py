@@ -1,0 +1,229 @@
+"""How the bounds move as an assumption is relaxed, or as the tables are trusted less."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cfbounds.analysis import arguments
+from cfbounds.analysis.breakdowns import Breakdown, Conclusion, find_breakdown
+from cfbounds.analysis.inputs import Inputs
+from cfbounds.analysis.results import Results, Unfinished
+from cfbounds.analysis.running import Job, Reporter, Settings, guarded, run, solve_jobs
+from cfbounds.bounding.parametric import Parametric
+from cfbounds.bounding.result import Bounds
+from cfbounds.errors import QueryError, listing
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+from cfbounds.language.printing import show
+from cfbounds.language.resolve import read_query, read_statement
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from cfbounds.model import Model
+
+Point = dict[str, float]
+Work = Callable[[Sequence[Point]], Iterator[Bounds]]
+
+_SCAN = 9  # values tried across a range before the breakdown point is narrowed down
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Results):
+    """The `Bounds` at each point of `keys`, with the last parameter of `over` changing fastest.
+
+    A point that no model fits holds a `Failure` whose `stopped` is "infeasible".
+    """
+
+    query: str = ""
+    over: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    _work: Work | None = field(default=None, compare=False)
+
+    def breakdown(
+        self,
+        *,
+        above: float | None = None,
+        below: float | None = None,
+        precision: float = 1e-4,
+        executor: Executor | None = None,
+        progress: Reporter | None = None,
+    ) -> Breakdown:
+        """Find where the query first stops being proven to lie `above` or `below` a number.
+
+        More points are solved between two of this sweep's, until they are within `precision`.
+        """
+        conclusion = Conclusion(above, below, precision)
+        name = _only(self.over)
+
+        def solve(values: Sequence[float]) -> Sweep:
+            return _fill(self, {name: tuple(values)}, executor, None)
+
+        return find_breakdown(self, conclusion, solve, 7 if executor else 1, progress)
+
+
+def sweep(
+    model: Model,
+    query: str,
+    statement: str,
+    over: Mapping[str, Iterable[float]],
+    *,
+    time_limit: float = 10.0,
+    tolerance: float = 1e-6,
+    executor: Executor | None = None,
+    progress: Reporter | None = None,
+) -> Sweep:
+    """Bound a query under a statement, for each value of its one or two parameters.
+
+    `over` maps each parameter, a word outside the statement's terms, to its values. `time_limit`
+    is for each point. `executor` is any `concurrent.futures` executor, and `progress` is called
+    with the number of points done and their total.
+    """
+    knowledge, axes = model.knowledge, arguments.axes(over)
+    parsed = read_query(query, knowledge.vocabulary)
+    read = partial(read_statement, statement, knowledge.vocabulary)
+    zeros = dict.fromkeys(axes, 0.0)
+    for name in axes:
+        if read(zeros) == read(zeros | {name: 1.0}):
+            raise QueryError(
+                f"The statement does not use the parameter {name}. Write it outside the terms, "
+                f"as in P(...) <= {name}."
+            )
+    settings = Settings(model.of, time_limit, tolerance)
+    work = partial(_under_statement, knowledge, parsed, statement, settings)
+    blank = Sweep((), f"{show(parsed)}, if {statement.strip()}", query=show(parsed), _work=work)
+    return _fill(blank, axes, executor, progress)
+
+
+def sweep_tables(
+    model: Model,
+    query: str,
+    by: Iterable[float],
+    tables: str | Iterable[str] | None = None,
+    *,
+    time_limit: float = 10.0,
+    tolerance: float = 1e-6,
+    executor: Executor | None = None,
+    progress: Reporter | None = None,
+) -> Sweep:
+    """Bound a query when every entry of some tables may be off by up to each amount in `by`.
+
+    `tables` names the variables whose tables move, by default all. A table may come from a
+    network, from data, or from statements such as `P(B=1 | A=1) = 0.9`.
+    """
+    knowledge, axes = model.knowledge, arguments.axes({"by": by})
+    if min(axes["by"]) < 0:
+        raise QueryError(f"An entry cannot move by a negative amount, such as {min(axes['by']):g}.")
+    parsed = read_query(query, knowledge.vocabulary)
+    settings = Settings(model.of, time_limit, tolerance)
+    names, inputs = arguments.variables(knowledge, tables), Inputs.of(knowledge, time_limit)
+    tabled = inputs.tabled
+    if not tabled.intersection(names) or (tables is not None and not tabled.issuperset(names)):
+        lacking = listing(name for name in names if name not in tabled) or "an empty list"
+        raise QueryError(
+            f"There is no table to move for {lacking}. A table comes from a network, from data or "
+            "from statements; a known mechanism stays as it is."
+        )
+    which = (
+        "every table"
+        if tables is None
+        else f"the table{'s' * (len(names) > 1)} of {listing(names)}"
+    )
+    work = partial(_under_tables, inputs, parsed, names, settings)
+    title = f"{show(parsed)}, if each entry of {which} may be off"
+    return _fill(Sweep((), title, query=show(parsed), _work=work), axes, executor, progress)
+
+
+def breakdown(
+    model: Model,
+    query: str,
+    statement: str,
+    over: Mapping[str, Iterable[float]],
+    *,
+    above: float | None = None,
+    below: float | None = None,
+    precision: float = 1e-4,
+    time_limit: float = 10.0,
+    tolerance: float = 1e-6,
+    executor: Executor | None = None,
+    progress: Reporter | None = None,
+) -> Breakdown:
+    """Find the value of a parameter at which the query stops being proven `above` or `below`.
+
+    `over` gives the parameter's range as in `{"t": (0, 1)}`, starting from the end at which the
+    conclusion is expected to hold. More than two values are tried in the order given.
+    """
+    conclusion, axes = Conclusion(above, below, precision), arguments.axes(over)
+    values = axes[name := _only(axes)]
+    scan = {name: np.linspace(values[0], values[1], _SCAN) if len(values) == 2 else values}
+    try:
+        found = sweep(
+            model,
+            query,
+            statement,
+            scan,
+            time_limit=time_limit,
+            tolerance=tolerance,
+            executor=executor,
+            progress=progress,
+        )
+    except Unfinished as stop:
+        raise Unfinished(Breakdown(stop.result, conclusion)) from None
+    return found.breakdown(
+        above=above, below=below, precision=precision, executor=executor, progress=progress
+    )
+
+
+def _only(over: Mapping[str, object]) -> str:
+    if len(over) != 1:
+        raise QueryError("A breakdown point is for one parameter.")
+    return next(iter(over))
+
+
+def _fill(
+    like: Sweep,
+    axes: Mapping[str, tuple[float, ...]],
+    executor: Executor | None,
+    progress: Reporter | None,
+) -> Sweep:
+    """Return the same sweep over other values."""
+    assert like._work is not None
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+    def make(rows: tuple[Bounds, ...]) -> Sweep:
+        return replace(like, rows=rows, keys=tuple(points), over=axes)
+
+    return run(like._work, points, [like.query] * len(points), make, executor, progress)
+
+
+def _under_statement(
+    knowledge: Knowledge,
+    query: tree.Expression,
+    text: str,
+    settings: Settings,
+    points: Sequence[Point],
+) -> Iterator[Bounds]:
+    statements = [read_statement(text, knowledge.vocabulary, point) for point in points]
+    family = Parametric(
+        knowledge, query, statements, settings.time_limit, settings.tolerance, settings.wrap
+    )
+    for place in range(len(points)):
+        yield guarded(query, partial(family.bounds, place))
+
+
+def _under_tables(
+    inputs: Inputs,
+    query: tree.Expression,
+    names: Sequence[str],
+    settings: Settings,
+    points: Sequence[Point],
+) -> Iterator[Bounds]:
+    for point in points:
+        moved = inputs.widened(names, point["by"])
+        job = Job(moved.knowledge, query, moved.conditionals)
+        yield from solve_jobs(settings, [job if point["by"] else Job(inputs.knowledge, query)])

@@ -1,0 +1,280 @@
+"""One query on many variants of a model.
+
+Where the variants differ only in the limits of linear constraints, one program serves them all.
+The greatest value of a linear query is then a concave function of those limits, so wherever three
+solved points lie on a line, the points between them need no solving.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cfbounds.bounding.plan import Planner, program_task
+from cfbounds.bounding.problem import Problem, Result
+from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.result import Bounds, show_interval
+from cfbounds.bounding.solvers.progress import Progress, finish
+from cfbounds.bounding.solving import Interrupted, Solving
+from cfbounds.bounding.space.conditionals import Conditional
+from cfbounds.bounding.space.constraints import Constraint, Misfit
+from cfbounds.bounding.space.expansion import expand
+from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
+from cfbounds.bounding.space.priors import mix
+from cfbounds.bounding.space.statements import comparisons, limits_of
+from cfbounds.errors import Error, InfeasibleError
+from cfbounds.inference.clock import Clock, Timeout
+from cfbounds.inference.scene import as_means
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+from cfbounds.language.values import fold
+
+_STRAIGHT = 1e-11  # a bend this small is rounding
+_CLEAR = 1e-6  # a limit this far out of reach needs no solver to refuse it
+
+
+class Variant(Problem):
+    """A problem that, if no model fits, says so without searching for the smallest conflict.
+
+    `conditionals`, if given, stand in for all that the tables and data say, and are never refitted.
+    """
+
+    def __init__(self, knowledge: Knowledge, conditionals: Sequence[Conditional] | None = None):
+        super().__init__(knowledge, conditionals)
+        self._relaxed_only = False  # witnesses must respect the hidden causes as they are drawn
+
+    def attempt(self, work: Callable[[], Result], clock: Clock) -> Result:
+        try:
+            return super().attempt(work, clock)
+        except Misfit as misfit:
+            raise InfeasibleError(f"No model fits. {misfit}".strip()) from None
+
+    def settle(self, clock: Clock) -> bool:
+        """Fit the counts if they need it, and say whether a fitting model was found."""
+        return self.attempt(lambda: self.check(clock), clock)
+
+
+class Parametric:
+    """Bounds a query under each of several statements, with the results of separate solves."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        query: tree.Expression,
+        statements: Sequence[tree.Expression],
+        time_limit: float,
+        tolerance: float,
+        wrap: Callable[[Knowledge], Any],
+    ) -> None:
+        self.knowledge, self.query, self.statements = knowledge, query, statements
+        self.time_limit, self.tolerance, self.wrap = time_limit, tolerance, wrap
+
+    @cached_property
+    def shared(self) -> _Shared | None:
+        """The one program that serves every statement, if there is one."""
+        with suppress(_Changes, Error, Misfit, Timeout, ZeroDivisionError):
+            return _Shared(self)
+        return None
+
+    def bounds(self, place: int) -> Bounds:
+        """Bound the query under one statement; raise `InfeasibleError` if no model fits."""
+        if shared := self.shared:
+            try:
+                if found := shared.bounds(place):
+                    return found
+            except InfeasibleError:
+                if all(data.exact for data in self.knowledge.data):
+                    raise  # counts, unlike probabilities, may still be fitted to the statement
+        problem = Variant(_assuming(self.knowledge, [self.statements[place]]))
+        return Solving(problem, self.query, Clock(self.time_limit), self.tolerance, self.wrap).run()
+
+
+def _assuming(knowledge: Knowledge, statements: Sequence[tree.Expression]) -> Knowledge:
+    return replace(knowledge, assumptions=(*knowledge.assumptions, *statements))
+
+
+class _Changes(Exception):
+    """The statements differ in more than the limits of one linear program."""
+
+
+class _Stopwatch(Clock):
+    """A clock that the program keeps, and that starts again for each statement."""
+
+    def restart(self, seconds: float) -> None:
+        super().__init__(seconds)
+
+
+class _Line(NamedTuple):
+    """A run of statements along which a maximum is linear, with its value at the two ends."""
+
+    first: Progress
+    last: Progress
+    shares: list[float]  # how far along the run each statement is
+    error: float  # the most by which the maximum can exceed the line
+
+
+class _Shared:
+    """The program's objectives are the query's top and bottom, then each moving row."""
+
+    def __init__(self, family: Parametric) -> None:
+        self.family, self.clock = family, _Stopwatch(family.time_limit / 4)
+        columns = list(zip(*map(comparisons, family.statements), strict=True))
+        still = [parts[0] for parts in columns if all(part == parts[0] for part in parts)]
+        moving = [parts for parts in columns if parts[0] not in still or len(set(parts)) > 1]
+        if not moving:
+            raise _Changes
+        self.problem = Variant(_assuming(family.knowledge, still))
+        if not self.problem.settle(self.clock) or len(self.problem.stages(self.clock)) > 1:
+            raise _Changes
+        [self.stage] = self.problem.stages(self.clock)
+        space = self.stage.space
+        self.planner = planner = Planner(space, as_means(family.query, space.laws), self.clock)
+        several = any(len(network.free) > 1 for network, _ in planner.networks.values())
+        if several or planner.fragile or space.conditions or space.skipped:
+            raise _Changes
+        forms, limits = zip(*map(self._row, moving), strict=True)
+        self.limits = np.stack(limits, axis=1)  # by statement, then row, then low or high
+        extra = [Constraint(form, -math.inf, math.inf) for form in forms]
+        objectives = [planner.ratio.top, planner.ratio.bottom, *forms]
+        self.program = program = Program(space, objectives, self.clock, extra)
+        if not program.is_linear or program.relaxed:
+            raise _Changes
+        self.rows = [program.rows.index(row) for row in extra]
+        self.task = replace(program_task(program, planner.free), solver=self)
+        self.reach = [self._reach(2 + row) for row in range(len(extra))]
+        self.place = 0
+        self._solved, self._line = cache(self._solve), cache(self._find_line)
+
+    def bounds(self, place: int) -> Bounds | None:
+        """Return the bounds under one statement, or None if only a separate solve can tell."""
+        for (low, high), (least, most) in zip(self.limits[place].tolist(), self.reach, strict=True):
+            if (miss := max(least - high, low - most)) > _CLEAR:
+                raise InfeasibleError(
+                    f"No model fits. The statement is off by {miss:.3g}: the rest keeps its "
+                    f"terms in {show_interval(least, most)}."
+                )
+        family, clock, self.place = self.family, self.clock, place
+        clock.restart(family.time_limit)
+        solving = Solving(self.problem, family.query, clock, family.tolerance, family.wrap)
+        steps = partial(solving.solve, self.stage, self.planner, self.task, clock)
+        # Without a point of the program, `solving` offers a witness that ignores the statement.
+        try:
+            found = solving.run(steps=steps)
+        except Interrupted as stop:
+            raise Interrupted(
+                stop.bounds if solving.standing.points else _bare(stop.bounds)
+            ) from None
+        if solving.standing.points:
+            return found
+        return None if found.stopped == "finished" else _bare(found)
+
+    def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
+        """Maximise a weighted sum of the query's top and bottom, under the current statement."""
+        linear = self.program.listed and not self.task.is_ratio
+        if linear and (step := self._between(tuple(weights.tolist()), slack)):
+            yield step
+        else:
+            yield from self._steps(self.place, weights, slack)
+
+    def _row(self, parts: Sequence[tree.Expression]) -> tuple[Polynomial, np.ndarray]:
+        """Write comparisons as one linear form, and the limits that each puts on it."""
+        laws = self.stage.space.laws
+
+        @cache
+        def leaf(node: tree.Expression) -> Ratio:
+            return expand(laws, as_means(node, laws), self.clock)
+
+        @cache
+        def linear(quantity: tree.Expression) -> tuple[Polynomial, float]:
+            ratio = fold(quantity, leaf)
+            if ratio.bottom != ONE or ratio.top.degree != 1:
+                raise _Changes
+            return ratio.top - ONE * ratio.top.constant, ratio.top.constant
+
+        forms, limits = [], []
+        for part in parts:
+            assert isinstance(part, tree.Comparison)
+            quantity, low, high = limits_of(part)
+            form, shift = linear(quantity)
+            forms.append(form)
+            limits.append((low - shift, high - shift))
+        if any(form != forms[0] for form in forms):
+            raise _Changes
+        return forms[0], np.array(limits)
+
+    def _reach(self, objective: int) -> tuple[float, float]:
+        """Return proven limits on an objective, while the moving rows are still free."""
+        weights = np.eye(len(self.program.objectives))[objective]
+        least, most = (finish(self.program.maximize(s * weights, 1e-9)).bound for s in (-1, 1))
+        return -least, most
+
+    def _steps(
+        self, place: int, weights: Sequence | np.ndarray, slack: float
+    ) -> Iterator[Progress]:
+        for row, (low, high) in zip(self.rows, self.limits[place].tolist(), strict=True):
+            self.program.limit_row(row, low, high)
+        for step in self.program.maximize(np.append(weights, np.zeros(len(self.rows))), slack):
+            yield step if step.values is None else step._replace(values=step.values[:2])
+
+    def _solve(self, weights: tuple[float, ...], place: int) -> Progress:
+        try:
+            return finish(self._steps(place, weights, _STRAIGHT))
+        except Misfit:
+            return Progress(-math.inf)
+
+    def _between(self, weights: tuple[float, ...], slack: float) -> Progress | None:
+        """Read the maximum off a line, halving the run of statements until it lies on one."""
+        start, stop, place = 0, len(self.limits) - 1, self.place
+        while stop - start > 2 and self.clock.elapsed < self.clock.left / 4:
+            if (line := self._line(weights, start, stop)) and line.error <= slack:
+                first, last, share = line.first, line.last, line.shares[place - start]
+                assert first.values is not None and last.values is not None
+                values = first.values + share * (last.values - first.values)
+                return Progress(
+                    float(values @ weights) + line.error,
+                    values,
+                    lambda: mix(
+                        self.stage.space,
+                        [(s, end.point()) for s, end in ((1 - share, first), (share, last)) if s],  # noqa: B023
+                    ),
+                )
+            middle = (start + stop) // 2
+            start, stop = (start, middle) if place < middle else (middle, stop)
+        solved = self._solved(weights, place) if stop - start <= 2 else None
+        return solved if solved and solved.values is not None else None
+
+    def _find_line(self, weights: tuple[float, ...], start: int, stop: int) -> _Line | None:
+        """Return the line through the ends of a run, if the maximum in its middle is on it.
+
+        Mixtures of the ends attain the line. The excess over it is concave and at least 0 at both
+        ends, so if it is at most `e` at share `s`, it is at most `e / min(s, 1 - s)` throughout.
+        """
+        run = self.limits[start : stop + 1]
+        least, most = np.array(self.reach).T
+        if (run[..., 1] < least - _CLEAR).any() or (run[..., 0] > most + _CLEAR).any():
+            return None
+        moves = np.where(np.isfinite(run), run, 0).reshape(len(run), -1)
+        moves = moves - moves[0]
+        if not (length := float(moves[-1] @ moves[-1])):
+            return None
+        shares, middle = np.clip(moves @ moves[-1] / length, 0, 1), (stop - start) // 2
+        inside = min(shares[middle], 1 - shares[middle])
+        if inside < 0.01 or np.abs(moves - np.outer(shares, moves[-1])).max() > 1e-15:
+            return None
+        first, last = self._solved(weights, start), self._solved(weights, stop)
+        centre = self._solved(weights, start + middle)
+        if first.values is None or last.values is None or centre.values is None:
+            return None
+        low, high = float(first.values @ weights), float(last.values @ weights)
+        error = float(max(centre.bound - low - shares[middle] * (high - low), 1e-15) / inside)
+        return _Line(first, last, shares.tolist(), error) if error <= _STRAIGHT else None
+
+
+def _bare(bounds: Bounds) -> Bounds:
+    return replace(bounds, attained=(math.nan, math.nan), _witnesses=tuple)
