@@ -31,7 +31,7 @@ class ZeroBottom(Exception):
 
 def maximize_top(solver: Maximiser, sign: int, tolerance: float) -> Iterator[End]:
     """Maximise `sign * top`."""
-    for bound, values, point in solver.maximize(np.array([sign, 0.0]), tolerance / 2):
+    for bound, values, point in solver.maximize(np.array([sign, 0.0]), 0.9 * tolerance):
         yield End(bound, None if values is None else sign * float(values[0]), point)
 
 

@@ -201,7 +201,8 @@ def joint_law(
     """Return the law of several copies under a prior, as an array of settings by cells.
 
     In setting `s`, copy `c` takes the state `outputs[f, rows[c][s]]` with probability
-    `weights[f]`. A cell is one state from each copy's domain; other states are left out.
+    `weights[f]`, or `weights[s, f]`.
+    A cell is one state from each copy's domain; other states are left out.
     """
     cells = math.prod(map(len, domains))
     largest = max(int(outputs.max()), *(max(domain) for domain in domains))
@@ -212,12 +213,13 @@ def joint_law(
         offset[list(domain)] = np.arange(len(domain)) * stride
         offsets.append(offset[outputs.T])
     parts = []
-    step = max(1, 2**20 // len(weights))
+    weights = np.broadcast_to(weights, (len(rows[0]), len(outputs)))
+    step = max(1, 2**20 // len(outputs))
     for start in range(0, len(rows[0]), step):
         cell = sum(o[row[start : start + step]] for o, row in zip(offsets, rows, strict=True))
         cell = np.minimum(cell, cells)
         count = len(cell)
         cell += np.arange(count)[:, None] * (cells + 1)
-        law = np.bincount(cell.ravel(), np.tile(weights, count), count * (cells + 1))
+        law = np.bincount(cell.ravel(), weights[start : start + step].ravel(), count * (cells + 1))
         parts.append(law.reshape(count, -1)[:, :-1])
     return np.concatenate(parts)

@@ -16,7 +16,7 @@ import numpy as np
 from cfbounds import limits
 from cfbounds.bounding.programs.lifting import Lifted
 from cfbounds.bounding.programs.program import Program
-from cfbounds.bounding.solvers.bilinear import BranchAndBound
+from cfbounds.bounding.solvers.branching import BranchAndBound
 from cfbounds.bounding.solvers.local import climb
 from cfbounds.bounding.solvers.progress import Progress
 from cfbounds.bounding.solvers.scip import Scip

@@ -41,7 +41,7 @@ class LinearProgram:
 
     def __init__(
         self,
-        matrix: sparse.csc_array,
+        matrix: sparse.csc_array | sparse.csr_array,
         low: np.ndarray,
         high: np.ndarray,
         least: np.ndarray,
@@ -56,7 +56,7 @@ class LinearProgram:
 
     def load(
         self,
-        matrix: sparse.csc_array,
+        matrix: sparse.csc_array | sparse.csr_array,
         low: np.ndarray,
         high: np.ndarray,
         least: np.ndarray,
@@ -68,7 +68,19 @@ class LinearProgram:
         self.low, self.high, self.least, self.most = (a.copy() for a in (low, high, least, most))
         rows, columns = matrix.shape
         self._highs.passModel(
-            *(columns, rows, matrix.nnz, 1, 1, 0.0, np.zeros(columns), least, most, low, high),
+            *(
+                columns,
+                rows,
+                matrix.nnz,
+                1 if matrix.format == "csc" else 2,
+                1,
+                0.0,
+                np.zeros(columns),
+                least,
+                most,
+                low,
+                high,
+            ),
             *_arrays(matrix),
             np.zeros(columns, dtype=np.int32),
         )
@@ -97,6 +109,20 @@ class LinearProgram:
         self.matrix = self.matrix[:, keep]
         self._transposed = self.matrix.T
         self.least, self.most = self.least[keep], self.most[keep]
+
+    def add_rows(self, rows: sparse.csr_array, low: np.ndarray, high: np.ndarray) -> None:
+        """Append rows."""
+        self._highs.addRows(len(low), low, high, rows.nnz, *_arrays(rows))
+        self._transposed = sparse.hstack([self._transposed.tocsc(), rows.T], format="csc")
+        self.matrix, self._primal = self._transposed.T, False
+        self.low, self.high = np.append(self.low, low), np.append(self.high, high)
+
+    def keep_rows(self, keep: np.ndarray) -> None:
+        """Delete the rows where `keep` is false."""
+        gone = np.flatnonzero(~keep).astype(np.int32)
+        self._highs.deleteRows(len(gone), gone)
+        self.matrix = self.matrix[keep]
+        self._transposed, self.low, self.high = self.matrix.T, self.low[keep], self.high[keep]
 
     def limit_row(self, row: int, low: float, high: float) -> None:
         """Change the limits of one row."""
@@ -146,5 +172,7 @@ class LinearProgram:
         return Answer(float(rows.sum() + columns.sum() + margin), point, duals, reduced)
 
 
-def _arrays(matrix: sparse.csc_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _arrays(
+    matrix: sparse.csc_array | sparse.csr_array,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32), matrix.data

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
+from cfbounds.bounding.solvers.cells import Cells
+from cfbounds.bounding.solvers.polytope import Forms
 from cfbounds.bounding.space.priors import Prior
 from cfbounds.inference.factors import Scope
 from cfbounds.inference.laws import District
@@ -18,6 +21,36 @@ class Choice(NamedTuple):
     law: np.ndarray
     prior: Callable[[], Prior | None]
     state: Any = None  # the block's own record of the prior
+
+
+class Outline(NamedTuple):
+    """Linear facts about the law of each setting alone: `low <= rows @ law <= high`."""
+
+    least: np.ndarray  # settings by cells
+    most: np.ndarray
+    rows: np.ndarray  # rows by cells
+    low: np.ndarray  # settings by rows
+    high: np.ndarray
+    is_exact: bool  # whether they imply the block's `bound`
+
+
+class Description(NamedTuple):
+    """The laws of some settings together, as `values @ x` for `x >= 0` within `rows`."""
+
+    settings: np.ndarray
+    values: sparse.sparray
+    rows: sparse.sparray
+    low: np.ndarray
+    high: np.ndarray
+    is_exact: bool  # whether every such point comes from a real prior
+
+    @classmethod
+    def of(cls, settings: np.ndarray, forms: Forms, cells: Cells, is_exact: bool) -> Description:
+        """Describe settings whose entries are the forms after the limited ones."""
+        values, limited = sparse.csr_array(cells.values), len(forms.low)
+        rows = sparse.vstack([values[:limited], cells.structure])
+        low, high = np.append(forms.low, cells.totals), np.append(forms.high, cells.totals)
+        return cls(settings, values[limited:], rows, low, high, is_exact)
 
 
 class Block(Protocol):
@@ -45,4 +78,12 @@ class Block(Protocol):
 
     def improve(self, choice: Choice, gains: np.ndarray, effort: int) -> tuple[Choice, float]:
         """Return a prior at least as good for gains by setting and cell, and a bound on the best."""
+        ...
+
+    def outline(self) -> Outline:
+        """Return what limits each setting's law."""
+        ...
+
+    def describe(self, settings: np.ndarray) -> list[Description]:
+        """Return what ties the laws of these settings together, in independent parts."""
         ...

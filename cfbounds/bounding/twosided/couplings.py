@@ -1,9 +1,15 @@
-"""Real couplings of all the rows of one table, and how to improve them."""
+"""Real couplings of the rows of one table, and exact ways to improve them.
+
+Rows that no setting reads together need no joint prior, so the rows fall into groups, and each
+group has response functions of its own. Groups are padded to one size and handled as a batch.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,195 +23,197 @@ from cfbounds.bounding.space.priors import within
 from cfbounds.inference.clock import Clock
 from cfbounds.knowledge.mechanisms import share_uniform
 
-_BATCHED = 1100  # response functions of a group; up to here all are listed, and groups are batched
-_SETTLED = 1e-11
+_LISTED = 1100  # response functions of a group; up to here all are listed
 
 
 class Coupling(NamedTuple):
-    """With probability `weights[f]`, the rows give the classes `classes[f]`."""
+    """With probability `weights[g, f]`, the rows of group `g` give the classes `classes[g, f]`."""
 
     weights: np.ndarray
     classes: np.ndarray
 
+    def replace(self, groups: np.ndarray | Sequence[int], new: Coupling) -> Coupling:
+        """Return the coupling with some groups replaced, and without weightless functions."""
+        if len(groups) == len(self.weights):
+            weights, classes = new
+        else:
+            count = max(self.weights.shape[1], new.weights.shape[1])
+            weights, classes = self.padded(count)
+            weights[groups], classes[groups] = new.padded(count)
+        used = weights > 0
+        order = np.argsort(~used, axis=1, kind="stable")[:, : used.sum(axis=1).max()]
+        each = np.arange(len(weights))[:, None]
+        return Coupling(weights[each, order], classes[each, order])
+
+    def padded(self, count: int) -> Coupling:
+        """Return a copy with room for `count` functions in each group."""
+        groups, have, rows = self.classes.shape
+        weights, classes = np.zeros((groups, count)), np.zeros((groups, count, rows), np.intp)
+        weights[:, :have], classes[:, :have] = self
+        return Coupling(weights, classes)
+
 
 class Edges(NamedTuple):
-    """Gains that each depend on a few rows, with the most each could give and how far it is now."""
+    """Gains that each depend on the classes of a few rows, given by their places in one group."""
 
-    rows: np.ndarray
+    groups: np.ndarray
+    places: np.ndarray
     tables: np.ndarray
-    best: np.ndarray
-    regrets: np.ndarray
 
+    def where(self, keep: np.ndarray) -> Edges:
+        """Return some of the edges."""
+        return Edges(self.groups[keep], self.places[keep], self.tables[keep])
 
-class _Piece(NamedTuple):
-    rows: np.ndarray
-    coupling: Coupling | None
-    bound: float
+    def within(self, groups: np.ndarray) -> Edges:
+        """Return the edges of some groups, in order, with the groups numbered anew."""
+        found = self.where(np.isin(self.groups, groups))
+        return found._replace(groups=np.searchsorted(groups, found.groups))
 
 
 class Rows:
-    """Distributions over the same classes, each between `low` and `high`."""
+    """Distributions over the same classes, each between `low` and `high`.
 
-    def __init__(self, low: np.ndarray, high: np.ndarray, clock: Clock) -> None:
-        self.low, self.high, self.clock = low, high, clock
-        self.classes = low.shape[1]
+    Column `s` of `read` lists the rows that setting `s` reads together. Row `r` is at
+    `place[r]` in `group[r]`, and the limits have the axes (group, place, class).
+    """
 
-    def ordered(self, order: np.ndarray | None = None) -> Coupling:
-        """Read every row at one shared uniform, taking the classes in the given order."""
-        order = np.arange(self.classes) if order is None else order
-        weights, picks = share_uniform(within(self.low, self.high)[:, order])
-        return Coupling(weights, order[picks])
+    def __init__(self, low: np.ndarray, high: np.ndarray, read: np.ndarray, clock: Clock) -> None:
+        self.clock, self.classes = clock, low.shape[1]
+        leader = np.arange(len(low))
+        while len(read) > 1 and (leader[read] != (first := leader[read].min(axis=0))).any():
+            for rows in read:
+                np.minimum.at(leader, rows, first)
+            leader = leader[leader]
+        self.group = (np.cumsum(leader == np.arange(len(low))) - 1)[leader]
+        sizes = np.bincount(self.group)
+        self.place = np.empty(len(low), dtype=np.intp)
+        starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        self.place[np.argsort(self.group, kind="stable")] = np.arange(len(low)) - starts
+        self.low, self.high = limits = np.zeros((2, len(sizes), sizes.max(), self.classes))
+        limits[..., 0] = 1
+        limits[:, self.group, self.place] = low, high
+        self.is_loose = (self.low < self.high).any(axis=(1, 2))
+        self.is_small = sizes.max() * math.log(self.classes) < math.log(_LISTED)
 
-    def improve(
-        self, coupling: Coupling, edges: list[Edges], effort: int
-    ) -> tuple[Coupling, float]:
-        """Solve each connected group of rows anew, if it has any regret.
+    @cached_property
+    def middle(self) -> np.ndarray:
+        """Each row's distribution, as far inside its limits as can be."""
+        return within(self.low, self.high) if self.is_loose.any() else self.low
 
-        Also return how much of the edges' separate bests is proven to be out of reach together.
-        """
-        group = self.groups([edge.rows for edge in edges])
-        count = len(group)
-        regret = sum(np.bincount(group[e.rows[:, 0]], e.regrets, count) for e in edges)
-        best = sum(np.bincount(group[e.rows[:, 0]], e.best, count) for e in edges)
-        open_groups = np.flatnonzero(regret > _SETTLED / count)
-        sizes = np.bincount(group, minlength=count)
-        loose = np.bincount(group, (self.low < self.high).any(axis=1), count) > 0
-        small = ~loose & (sizes * np.log(self.classes) < np.log(_BATCHED))
-        pieces: list[_Piece] = []
-        for size in np.unique(sizes[open_groups[small[open_groups]]]):
-            batch = open_groups[small[open_groups] & (sizes[open_groups] == size)]
-            pieces += self._list_all(group, batch, edges)
-        for leader in open_groups[~small[open_groups]]:
-            pieces.append(self._program(coupling, np.flatnonzero(group == leader), edges, effort))
-        unreachable = sum(max(best[group[piece.rows[0]]] - piece.bound, 0) for piece in pieces)
-        return self._glue(coupling, [p for p in pieces if p.coupling is not None]), unreachable
+    def ordered(self) -> Coupling:
+        """Read the rows of each group at one shared uniform."""
+        ends = np.cumsum(self.middle, axis=2)
+        ends = ends / ends[..., -1:]
+        cuts = np.sort(ends.reshape(len(ends), -1), axis=1)
+        starts = np.hstack([np.zeros((len(cuts), 1)), cuts[:, :-1]])
+        classes = (starts[:, :, None, None] >= ends[:, None, :, :-1]).sum(axis=3)
+        whole = Coupling(cuts - starts, classes)
+        return whole.replace(range(len(cuts)), whole)
 
-    def groups(self, links: list[np.ndarray]) -> np.ndarray:
-        """Label each row with the first row that a chain of links joins it to."""
-        group = np.arange(len(self.low))
-        while True:
-            before = group.copy()
-            for rows in links:
-                np.minimum.at(group, rows, group[rows].min(axis=1, keepdims=True))
-            group = group[group]
-            if (group == before).all():
-                return group
-
-    def forms(self, rows: np.ndarray, scopes: list[tuple[int, ...]], gains: np.ndarray) -> Forms:
-        """State the marginals of some rows as limits, and gains on `scopes` as one more form."""
-        joint = Joint([self.classes] * len(rows), [*((r,) for r in range(len(rows))), *scopes])
-        low, high = self.low[rows], self.high[rows]
-        limited = high > 0
-        # A row's largest entry follows from the others, if the row is known.
-        limited[np.arange(len(rows)), high.argmax(axis=1)] = (low < high).any(axis=1)
-        limited, paying = np.flatnonzero(limited), np.flatnonzero(gains)
-        matrix = sparse.csr_array(
-            (
-                np.append(np.ones(len(limited)), gains[paying]),
-                np.append(limited, low.size + paying),
-                np.append(np.arange(len(limited) + 1), len(limited) + len(paying)),
-            ),
-            shape=(len(limited) + 1, joint.offsets[-1]),
-        )
-        return Forms(
-            joint, matrix, low.flat[limited], high.flat[limited], np.flatnonzero(high == 0)
-        )
-
-    def _list_all(
-        self, group: np.ndarray, batch: np.ndarray, edges: list[Edges]
-    ) -> Iterator[_Piece]:
-        """Solve groups of one size together, over all their response functions."""
-        slot = np.full(len(group), -1)
-        slot[batch] = np.arange(len(batch))
-        members = np.flatnonzero(slot[group] >= 0)
-        members = members[np.argsort(slot[group[members]], kind="stable")].reshape(len(batch), -1)
-        size = members.shape[1]
-        place = np.zeros(len(group), dtype=np.intp)
-        place[members] = np.arange(size)
+    def solve_small(
+        self, groups: np.ndarray, edges: Sequence[Edges]
+    ) -> tuple[Coupling, np.ndarray]:
+        """Return best couplings of some groups of known rows, and bounds on their gains."""
+        size = self.low.shape[1]
         functions = np.indices([self.classes] * size).reshape(size, -1)
-        gains = np.zeros((len(batch), functions.shape[1]))
-        for edge in edges:
-            chosen = np.flatnonzero(slot[group[edge.rows[:, 0]]] >= 0)
-            shown = (functions[place[rows]] for rows in edge.rows[chosen].T)
+        gains = np.zeros((len(groups), functions.shape[1]))
+        for edge in (edge.within(groups) for edge in edges):
+            shown = (functions[places] for places in edge.places.T)
             np.add.at(
-                gains, slot[group[edge.rows[chosen, 0]]], edge.tables[(chosen[:, None], *shown)]
+                gains, edge.groups, edge.tables[(np.arange(len(edge.groups))[:, None], *shown)]
             )
-        found = transport(gains, [self.low[rows] for rows in members.T], self.clock)
-        classes = functions.T[found.cells]
-        reached = np.einsum("gf,gfrc->grc", found.weights, np.eye(self.classes)[classes])
-        met = np.abs(reached - self.low[members]).max(axis=(1, 2)) < 1e-14
-        for index, rows in enumerate(members):
-            coupling = Coupling(found.weights[index], classes[index])
-            yield _Piece(
-                rows, coupling if met[index] else self._repair(rows, coupling), found.bounds[index]
-            )
+        found = transport(gains, list(self.low[groups].transpose(1, 0, 2)), self.clock)
+        coupling = Coupling(found.weights, functions.T[found.cells])
+        misses = np.abs(self.marginals(coupling) - self.low[groups]).max(axis=(1, 2))
+        for index in np.flatnonzero(misses > 1e-14):
+            part = self._repair(groups[index], slice(None), *(a[index] for a in coupling))
+            coupling = coupling.replace([index], Coupling(part[0][None], part[1][None]))
+        return coupling, found.bounds
 
-    def _program(
-        self, coupling: Coupling, rows: np.ndarray, edges: list[Edges], effort: int
-    ) -> _Piece:
-        """Solve one large group: whole if it is sparse, else by rounds of column generation."""
-        place = np.full(len(self.low), -1)
-        place[rows] = np.arange(len(rows))
+    def solve_one(
+        self, coupling: Coupling, group: int, edges: Sequence[Edges], rounds: int
+    ) -> tuple[Coupling, float]:
+        """Improve one group by a linear program over the rows that have gains, and bound it.
+
+        The program is solved whole if it is sparse, else by some rounds of column generation.
+        """
         tables: dict[tuple[int, ...], np.ndarray] = {}
-        for edge in edges:
-            chosen = place[edge.rows[:, 0]] >= 0
-            for scope, table in zip(
-                place[edge.rows[chosen]].tolist(), edge.tables[chosen], strict=True
-            ):
+        for edge in (edge.where(edge.groups == group) for edge in edges):
+            for scope, table in zip(edge.places.tolist(), edge.tables, strict=True):
                 key = tuple(sorted(scope))
-                tables[key] = tables.get(key, 0) + table.transpose(
-                    [scope.index(row) for row in key]
-                )
-        forms = self.forms(rows, list(tables), np.concatenate([t.ravel() for t in tables.values()]))
+                tables[key] = tables.get(key, 0) + table.transpose([scope.index(p) for p in key])
+        gains = np.concatenate([table.ravel() for table in tables.values()])
+        places, forms = self.forms(group, list(tables), sparse.csr_array(gains[None]))
+        used = coupling.weights[group] > 0
+        weights, classes = coupling.weights[group, used], coupling.classes[group, used]
         polytope: Polytope
-        if len(tables) < 3 * len(rows) and can_list(forms.joint, 3000):
+        if len(tables) < 3 * len(places) and can_list(forms.joint, 3000):
             polytope = Listed(forms, self.clock)
         else:
-            seeds = np.unique(coupling.classes[:, rows], axis=0)
-            polytope = Generated(forms, self.clock, seeds, min(2**22, 4000 * effort))
+            seeds = np.unique(classes[:, places], axis=0)
+            polytope = Generated(forms, self.clock, seeds, min(2**22, 5000 * (rounds - 1)))
         objective = np.append(np.zeros(len(forms.low)), 1)
-        found = finish(itertools.islice(polytope.maximize(objective, _SETTLED), 2 + effort))
-        better = None if found.values is None else self._repair(rows, Coupling(*found.point()))
-        return _Piece(rows, better, found.bound)
+        found = finish(itertools.islice(polytope.maximize(objective, 1e-11), rounds))
+        if found.values is None:
+            return coupling, found.bound
+        new_weights, new_classes = self._repair(group, places, *found.point())
+        if (
+            len(places) < classes.shape[1]
+        ):  # the other rows keep their marginals, in fewest functions
+            weights, picks = share_uniform([new_weights, *self.marginals(coupling)[group]])
+            classes, new_classes = picks[:, 1:], new_classes[picks[:, 0]]
+            classes[:, places] = new_classes
+        else:
+            weights, classes = new_weights, new_classes
+        return coupling.replace([group], Coupling(weights[None], classes[None])), found.bound
 
-    def _repair(self, rows: np.ndarray, coupling: Coupling) -> Coupling:
+    def forms(
+        self, group: int, scopes: Sequence[tuple[int, ...]], wanted: sparse.csr_array
+    ) -> tuple[list[int], Forms]:
+        """Limit the marginals of the places in `scopes`, and add forms over the scopes' features."""
+        places = sorted({place for scope in scopes for place in scope})
+        number = {place: index for index, place in enumerate(places)}
+        scopes = [tuple(number[place] for place in scope) for scope in scopes]
+        joint = Joint([self.classes] * len(places), [*((n,) for n in range(len(places))), *scopes])
+        low, high = self.low[group, places], self.high[group, places]
+        limited = high > 0
+        # A row's largest entry follows from the others, if the row is known.
+        limited[np.arange(len(places)), high.argmax(axis=1)] = (low < high).any(axis=1)
+        limited = np.flatnonzero(limited)
+        matrix = sparse.csr_array(
+            (
+                np.append(np.ones(len(limited)), wanted.data),
+                np.append(limited, low.size + wanted.indices),
+                np.append(np.arange(len(limited)), len(limited) + wanted.indptr),
+            ),
+            shape=(len(limited) + wanted.shape[0], joint.offsets[-1]),
+        )
+        never = np.flatnonzero(high == 0)
+        return places, Forms(joint, matrix, low.flat[limited], high.flat[limited], never)
+
+    def marginals(self, coupling: Coupling) -> np.ndarray:
+        """Return each row's distribution under a coupling."""
+        shown = coupling.classes[..., None] == np.arange(self.classes)
+        return np.einsum("gf,gfrc->grc", coupling.weights, shown)
+
+    def glue(self, coupling: Coupling) -> tuple[np.ndarray, np.ndarray]:
+        """Lay the groups on one shared uniform, as weights and each function's class by row."""
+        weights, picks = share_uniform(coupling.weights)
+        return weights, coupling.classes[self.group, picks[:, self.group], self.place]
+
+    def _repair(
+        self, group: int, places: list[int] | slice, weights: np.ndarray, classes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Make the marginals right to rounding: trim what is too much, then add what is missing."""
-        weights, classes = coupling
-        places = np.arange(len(rows)) * self.classes + classes
-
-        def marginals(masses: np.ndarray) -> np.ndarray:
-            totals = np.bincount(
-                places.ravel(), np.repeat(masses, len(rows)), len(rows) * self.classes
-            )
-            return totals.reshape(len(rows), -1)
-
-        reached = marginals(weights)
-        wanted = np.clip(reached, self.low[rows], self.high[rows])
+        low, high = self.low[group, places], self.high[group, places]
+        reached = self.marginals(Coupling(weights[None], classes[None]))[0]
+        wanted = np.clip(reached, low, high)
         if np.abs(reached - wanted).max() < 1e-14:
-            return coupling
-        wanted = np.where(
-            wanted.sum(axis=1, keepdims=True) > 1,
-            within(self.low[rows], wanted),
-            within(wanted, self.high[rows]),
-        )
-        trim = np.minimum(wanted / np.maximum(reached, 1e-300), 1).ravel()
-        weights = weights * trim[places].min(axis=1)
-        missing = np.maximum(wanted - marginals(weights), 0) + 1e-18 * wanted
-        extra, picks = share_uniform(missing)
-        return Coupling(
-            np.append(weights, extra * max(1 - weights.sum(), 0)), np.vstack([classes, picks])
-        )
-
-    def _glue(self, coupling: Coupling, pieces: list[_Piece]) -> Coupling:
-        """Replace the pieces' rows, laying all the parts on one shared uniform."""
-        if not pieces:
-            return coupling
-        parts = [piece.coupling for piece in pieces if piece.coupling is not None]
-        weights, picks = share_uniform([coupling.weights, *(part.weights for part in parts)])
-        classes = coupling.classes[picks[:, 0]]
-        for column, (piece, part) in enumerate(zip(pieces, parts, strict=True), start=1):
-            classes[:, piece.rows] = part.classes[picks[:, column]]
-        real = weights > 1e-17
-        weights, classes = weights[real], classes[real]
-        starts = np.flatnonzero(np.append(True, (classes[1:] != classes[:-1]).any(axis=1)))
-        return Coupling(np.add.reduceat(weights, starts), classes[starts])
+            return weights, classes
+        over = wanted.sum(axis=1, keepdims=True) > 1
+        wanted = np.where(over, within(low, wanted), within(wanted, high))
+        trim = np.minimum(wanted / np.maximum(reached, 1e-300), 1)
+        weights = weights * trim[np.arange(len(low)), classes].min(axis=1)
+        missing = wanted - self.marginals(Coupling(weights[None], classes[None]))[0]
+        extra, picks = share_uniform(np.maximum(missing, 0) + 1e-18 * wanted)
+        return np.append(weights, extra * max(1 - weights.sum(), 0)), np.vstack([classes, picks])

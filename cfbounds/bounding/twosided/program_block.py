@@ -6,14 +6,16 @@ import math
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
+from cfbounds.bounding.solvers.cells import Cells
 from cfbounds.bounding.programs.program import Program
 from cfbounds.bounding.solvers.progress import Progress, finish
 from cfbounds.bounding.space.expansion import patterns, probability
 from cfbounds.bounding.space.polynomials import Polynomial
 from cfbounds.bounding.space.priors import Prior
 from cfbounds.bounding.space.space import Space
-from cfbounds.bounding.twosided.blocks import Choice
+from cfbounds.bounding.twosided.blocks import Choice, Description, Outline
 from cfbounds.bounding.twosided.table_block import TableBlock
 from cfbounds.inference.clock import Clock, Timeout
 from cfbounds.inference.factors import Scope
@@ -87,6 +89,27 @@ class ProgramBlock:
         """Solve the district's program."""
         found = self._best(self.form, gains)
         return (choice if found.values is None else self._choice(found)), found.bound
+
+    def outline(self) -> Outline:
+        """Limit each entry, and the marginals where a table gives them."""
+        least, most = self.ranges
+        if self._table is not None:
+            table = self._table.outline()
+            least, most = np.maximum(least, table.least), np.minimum(most, table.most)
+            return table._replace(least=np.minimum(least, most), most=most, is_exact=False)
+        ones = np.ones((len(least), 1))
+        return Outline(least, most, np.ones((1, self._cells)), 0 * ones, ones, False)
+
+    def describe(self, settings: np.ndarray) -> list[Description]:
+        """Describe the whole program, exactly if its columns can be listed."""
+        program = self.program
+        forms, wanted = program.forms, self.form[settings].ravel()
+        cells = Cells(forms.joint, forms.matrix, forms.forbidden, relaxed=not program.listed)
+        whole = Description.of(settings, forms, cells, program.listed)
+        # An entry that is a constant is that multiple of the first set of columns, which sums to 1.
+        first = sparse.csr_array(cells.structure)[[0]]
+        constants = sparse.csr_array(program.constants[wanted, None]) @ first
+        return [whole._replace(values=sparse.csr_array(whole.values)[wanted] + constants)]
 
     @cached_property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import heapq
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cfbounds.inference.clock import Clock
@@ -39,6 +39,7 @@ class Schedule(NamedTuple):
     moves: list[Move]
     total: int
     largest: int
+    views: frozenset  # each free factor, with the nodes that it sees
 
 
 def find_schedule(network: Network, selector: int, clock: Clock) -> Schedule | None:
@@ -54,6 +55,19 @@ def find_schedule(network: Network, selector: int, clock: Clock) -> Schedule | N
         if other is not None and (best is None or other.total < 0.7 * best.total):
             best = other
     return best
+
+
+def other_schedules(
+    network: Network, selector: int, first: Schedule, clock: Clock
+) -> Iterator[Schedule]:
+    """Yield schedules that differ in what the free factors see, at not much more cost."""
+    seen = {first.views}
+    for tries in range(24):
+        eager = (2**20, 2**16, 2**12)[tries % 3]
+        other = _Greedy(network, selector, eager, random.Random(-tries), clock).run()
+        if other is not None and other.views not in seen and other.total < 2 * first.total + 2**24:
+            seen.add(other.views)
+            yield other
 
 
 class _Greedy:
@@ -83,6 +97,7 @@ class _Greedy:
         self.left = set(range(len(network.free)))
         self.ready = {index for index in self.left if self._is_ready(index)}
         self.moves: list[Move] = []
+        self.views: list[tuple[int, frozenset[int]]] = []
         self.heap: list[tuple[float, int]] = []
         self._offer(list(self.sizes))
 
@@ -104,7 +119,7 @@ class _Greedy:
             total, largest = total + entries, max(largest, entries)
             if largest > LARGEST or total > 16 * LARGEST:
                 return None
-        return Schedule(self.moves, total, largest)
+        return Schedule(self.moves, total, largest, frozenset(self.views))
 
     def _size(self, scope: set[int]) -> int:
         return math.prod(map(self.sizes.__getitem__, scope))
@@ -165,6 +180,7 @@ class _Greedy:
         self.moves.append(Move(self._take(closing), closing, True, index))
         self.message = bucket - set(closing)
         self.left.remove(index)
+        self.views.append((index, frozenset(bucket)))
         self.ready.discard(index)
         self.needed.subtract(scope)
         fed = {self.owner[node] for node in scope if node in self.owner} & self.left

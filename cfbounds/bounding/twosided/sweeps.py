@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided.blocks import Block, Choice
 from cfbounds.bounding.twosided.program_block import ProgramBlock
-from cfbounds.bounding.twosided.schedule import Schedule
+from cfbounds.bounding.twosided.schedule import Schedule, other_schedules
 from cfbounds.bounding.twosided.table_block import TableBlock
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.elimination import eliminate
@@ -83,17 +83,24 @@ def pass_freely(block: Block, message: Factor, sizes: dict[int, int]) -> Factor:
 
 
 class Chain:
-    """A network as one line of steps. Blocks are numbered in the order of the backward sweep.
+    """A network as one line of steps. Blocks are numbered as the network's free factors are.
 
     Values are the selector's sums times `exp(log)`.
     """
 
     def __init__(
-        self, space: Space, network: Network, selector: int, schedule: Schedule, clock: Clock
+        self,
+        space: Space,
+        network: Network,
+        selector: int,
+        schedule: Schedule,
+        clock: Clock,
+        blocks: Sequence[Block] = (),
     ) -> None:
+        self._origin, self.schedule = (space, network), schedule
+        made = dict(enumerate(blocks))
         self.selector, self.clock, self.log = selector, clock, 0.0
         self.sizes = {node: len(domain) for node, domain in network.domains.items()}
-        self.blocks: list[Block] = []
         self.steps: list[Step] = []
         factors: list[Factor | None] = list(network.known)
         scope: Scope = (selector,)
@@ -124,28 +131,42 @@ class Chain:
                 self.steps.append(Step(scope, drop, kernel))
                 scope = tuple(n for n in dict.fromkeys(scope + kernel.scope) if n not in drop)
             if move.free is not None:
-                block = make_block(space, network, network.free[move.free], move.nodes, clock)
-                self.steps.append(Step(scope, block.own, block=len(self.blocks)))
-                self.blocks.append(block)
+                if move.free not in made:
+                    made[move.free] = make_block(
+                        space, network, network.free[move.free], move.nodes, clock
+                    )
+                block = made[move.free]
+                self.steps.append(Step(scope, block.own, block=move.free))
                 scope = tuple(n for n in dict.fromkeys(block.given + scope) if n not in block.own)
         numbers = [index for index, factor in enumerate(factors) if factor is not None]
         self.steps.append(Step((), (), join(numbers, ())))
+        self.blocks = [made[number] for number in range(len(made))]
+        self._own_log = self.log
+
+    def others(self) -> Iterator[Chain]:
+        """Yield the same network on other schedules, each of which relaxes it in another way."""
+        space, network = self._origin
+        if all(isinstance(block, TableBlock) for block in self.blocks):
+            for schedule in other_schedules(network, self.selector, self.schedule, self.clock):
+                chain = Chain(space, network, self.selector, schedule, self.clock, self.blocks)
+                chain.log += self.log - self._own_log
+                yield chain
 
     def backward(
         self, weights: np.ndarray, choices: Sequence[Choice | None]
-    ) -> tuple[Scaled, list[Scaled]]:
+    ) -> tuple[Scaled, dict[int, Scaled]]:
         """Return the value, and the worth of each block's cells in each context.
 
         A block whose choice is None is passed freely, so the result is then an upper bound.
         """
         message = Scaled.of(Factor((self.selector,), weights), self.log)
-        worths = []
+        worths = {}
         for step in self.steps:
             self.clock.check()
             if step.kernel is not None:
                 message = message.times(step.kernel, step.drop)
                 continue
-            worths.append(message)
+            worths[step.block] = message
             block, choice = self.blocks[step.block], choices[step.block]
             if choice is None:
                 message = Scaled.of(pass_freely(block, message.factor, self.sizes), message.log)

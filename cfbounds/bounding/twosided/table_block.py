@@ -11,16 +11,21 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
+from cfbounds.bounding.solvers.cells import Cells
+from cfbounds.bounding.solvers.polytope import can_list
 from cfbounds.bounding.solvers.transport import transport_bounds
 from cfbounds.bounding.space.priors import Prior, within
 from cfbounds.bounding.space.space import Space
-from cfbounds.bounding.twosided.blocks import Choice
+from cfbounds.bounding.twosided.blocks import Choice, Description, Outline
 from cfbounds.bounding.twosided.couplings import Coupling, Edges, Rows
+from cfbounds.bounding.twosided.rearranging import rearrange
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.network import FreeFactor, Network, joint_law
 
 _CHUNK = 2**18
+_DESCRIBED = 300  # columns that an exact description of a group may have beyond a relaxed one
 NEGLIGIBLE = 1e-11  # in units of the query
 
 
@@ -56,7 +61,7 @@ class TableBlock:
         self.unnamed = [state for state in range(low.shape[1]) if state not in self.named]
         self.classes = [[self.named.index(state) for state in domain] for domain in self.domains]
         lumped = [self._lump(limit, self.named) for limit in (self.low, self.high)]
-        self.rows = Rows(lumped[0], np.minimum(lumped[1], 1), clock)
+        self.rows = Rows(lumped[0], np.minimum(lumped[1], 1), self.read, clock)
 
     @cached_property
     def cases(self) -> list[_Case]:
@@ -127,34 +132,146 @@ class TableBlock:
         return self.choice(self.rows.ordered())
 
     def improve(self, choice: Choice, gains: np.ndarray, effort: int) -> tuple[Choice, float]:
-        """Recouple each group of rows that the gains tie together, unless it is at its best."""
-        every = np.arange(len(gains))
-        best, worst = self.bound(np.stack([gains, -gains], axis=1), every).T * [[1], [-1]]
-        regrets = best - (gains * choice.law).sum(axis=1)
-        if regrets.sum() <= NEGLIGIBLE:
-            return choice, float(best.sum())
-        matters = best - worst > NEGLIGIBLE / len(gains)
-        edges = self.edges(gains, matters, best, regrets)
-        coupling, unreachable = self.rows.improve(choice.state, edges, effort)
-        return self.choice(coupling), float(best.sum() - unreachable)
+        """Recouple the groups of rows that are not at their best.
 
-    def edges(self, gains: np.ndarray, keep: np.ndarray, *figures: np.ndarray) -> list[Edges]:
+        Small groups are solved exactly. Large ones are rearranged, and then get `effort` rounds
+        of column generation.
+        """
+        rows, coupling = self.rows, choice.state
+        group, count = rows.group[self.read[0]], len(rows.low)
+        matters, bounds = gains.any(axis=1), np.full(count, np.inf)
+        unsettled = np.bincount(group, matters, count) > 0
+        if effort or rows.is_small:
+            best, worst = self.bound(np.stack([gains, -gains], axis=1), np.arange(len(gains))).T
+            matters = best + worst > NEGLIGIBLE / len(gains)
+            bounds, steady = (
+                np.bincount(group, best, count),
+                np.bincount(group, best * ~matters, count),
+            )
+            unsettled = (
+                bounds - np.bincount(group, (gains * choice.law).sum(axis=1), count)
+                > NEGLIGIBLE / count
+            )
+            unsettled &= np.bincount(group, matters, count) > 0
+        if not unsettled.any():
+            return choice, float(bounds.sum())
+        edges = self.edges(gains, matters)
+        known = np.flatnonzero(unsettled & ~rows.is_loose)
+        if rows.is_small and len(known):
+            new, most = rows.solve_small(known, edges)
+            coupling, unsettled = coupling.replace(known, new), unsettled & rows.is_loose
+            bounds[known] = np.minimum(bounds[known], most + steady[known])
+        elif len(known):
+            part = Coupling(coupling.weights[known], coupling.classes[known])
+            new = rearrange(part, [edge.within(known) for edge in edges], 2, self.clock)
+            coupling = coupling.replace(known, new)
+            choice = self.choice(coupling)
+            reached = np.bincount(group, (gains * choice.law).sum(axis=1), count)
+            crowded = (coupling.weights > 0).sum(axis=1) > 4 * rows.low[0].size
+            unsettled &= (
+                rows.is_loose | crowded | (effort > 0) & (bounds - reached > NEGLIGIBLE / count)
+            )
+            if not unsettled.any():
+                return choice, float(bounds.sum())
+        for one in np.flatnonzero(unsettled):
+            coupling, most = rows.solve_one(coupling, one, edges, 1 + effort)
+            if effort or rows.is_small:
+                bounds[one] = min(bounds[one], most + steady[one])
+        return self.choice(coupling), float(bounds.sum())
+
+    def outline(self) -> Outline:
+        """State each copy's marginal, and the Frechet bounds that follow from them."""
+        low, high = (limit[self.read] for limit in (self.low, self.high))
+        least, most = np.zeros((2, self.read.shape[1], math.prod(map(len, self.domains))))
+        for case in self.cases:
+            picks = np.indices(case.cells.shape).reshape(len(case.states), -1)
+            entries = [
+                (rows[:, None], np.array(s, int)[p])
+                for rows, s, p in zip(case.rows.T, case.states, picks, strict=True)
+            ]
+            where = case.settings[:, None], case.cells.ravel()
+            most[where] = np.min([self.high[entry] for entry in entries], axis=0)
+            least[where] = np.clip(
+                1 - sum(1 - self.low[entry] for entry in entries), 0, most[where]
+            )
+        # The mass that a copy has outside its domain is missing from the other copies' marginals.
+        outside = [
+            np.maximum(1 - low[c][:, domain].sum(axis=1), 0)
+            for c, domain in enumerate(self.domains)
+        ]
+        missing = np.where(np.array(outside) > 1e-15, outside, 0)
+        states = np.indices([len(domain) for domain in self.domains]).reshape(len(self.domains), -1)
+        rows, lows, highs = (
+            [np.ones(least.shape[1])],
+            [1 - missing.sum(axis=0)],
+            [np.ones(len(least))],
+        )
+        for copy, domain in enumerate(self.domains):
+            for place, state in enumerate(domain):
+                rows.append(1.0 * (states[copy] == place))
+                lows.append(low[copy][:, state] - (missing.sum(axis=0) - missing[copy]))
+                highs.append(high[copy][:, state])
+        exact = self.exact and len(self.domains) == 2
+        return Outline(least, most, np.array(rows), np.transpose(lows), np.transpose(highs), exact)
+
+    def describe(self, settings: np.ndarray) -> list[Description]:
+        """Describe each group exactly if that is small, and else by its pairs of rows alone."""
+        rows, cells, found = self.rows, math.prod(map(len, self.domains)), []
+        groups = rows.group[self.read[0]]
+        for group in np.unique(groups[settings]):
+            own = settings[groups[settings] == group]
+            offsets: dict[tuple[int, ...], int] = {}
+            size, entries, features = 0, [], []
+            for case in self.cases:
+                classes = np.broadcast_arrays(*self._classes(case))
+                chosen = np.isin(case.settings, own)
+                for setting, places in zip(
+                    case.settings[chosen], rows.place[case.rows[chosen]], strict=True
+                ):
+                    order, shape = np.argsort(places), [rows.classes] * len(places)
+                    if (scope := tuple(places[order].tolist())) not in offsets:
+                        offsets[scope], size = size, size + math.prod(shape)
+                    feature = np.ravel_multi_index([classes[axis] for axis in order], shape)
+                    entries.append(np.searchsorted(own, setting) * cells + case.cells.ravel())
+                    features.append(offsets[scope] + feature.ravel())
+            where = np.concatenate(entries), np.concatenate(features)
+            wanted = sparse.csr_array(
+                (np.ones(len(where[0])), where), shape=(len(own) * cells, size)
+            )
+            _, forms = rows.forms(group, list(offsets), wanted)
+            exact = can_list(forms.joint, _DESCRIBED + 2 * size)
+            columns = Cells(forms.joint, forms.matrix, forms.forbidden, relaxed=not exact)
+            found.append(Description.of(own, forms, columns, exact))
+        return found
+
+    def edges(self, gains: np.ndarray, keep: np.ndarray) -> list[Edges]:
         """Write the gains of some settings as tables over the classes of the rows that they read."""
         found = []
         for case in self.cases:
-            kept = keep[case.settings]
-            settings = case.settings[kept]
-            if len(settings):
-                tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
-                classes = np.ix_(*([self.named.index(s) for s in states] for states in case.states))
-                tables[(slice(None), *classes)] = gains[settings][:, case.cells]
-                found.append(Edges(case.rows[kept], tables, *(f[settings] for f in figures)))
+            settings, rows = (part[keep[case.settings]] for part in (case.settings, case.rows))
+            tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
+            tables[(slice(None), *self._classes(case))] = gains[settings][:, case.cells]
+            found.append(Edges(self.rows.group[rows[:, 0]], self.rows.place[rows], tables))
         return found
 
     def choice(self, coupling: Coupling) -> Choice:
         """Return the choice that a coupling of the rows makes."""
-        law = joint_law(coupling.weights, coupling.classes, list(self.read), self.classes)
-        return Choice(law, partial(self._prior, coupling), coupling)
+        rows, (weights, classes) = self.rows, coupling
+        group, places = rows.group[self.read[0]], rows.place[self.read]
+        if len(places) == 2 and rows.low[0].size ** 2 * len(weights) < 40 * len(group) * 4:
+            shown = classes[..., None] == np.arange(rows.classes)
+            flat = shown.reshape(*weights.shape, -1) * 1.0
+            pairs = ((flat.mT * weights[:, None]) @ flat).reshape(
+                len(weights), *rows.low.shape[1:] * 2
+            )
+            law = pairs[group, places[0], :, places[1]][:, self.classes[0]][:, :, self.classes[1]]
+        else:
+            by_row = classes[rows.group, :, rows.place].T
+            law = joint_law(weights[group], by_row, list(self.read), self.classes)
+        return Choice(law.reshape(len(group), -1), partial(self._prior, coupling), coupling)
+
+    def _classes(self, case: _Case) -> tuple[np.ndarray, ...]:
+        return np.ix_(*([self.named.index(state) for state in states] for states in case.states))
 
     def _stride(self, copy: int) -> int:
         return math.prod(map(len, self.domains[copy + 1 :]))
@@ -168,7 +285,7 @@ class TableBlock:
 
     def _prior(self, coupling: Coupling) -> Prior:
         """Spell the lumped class out again, by cutting its share of the uniform in each row."""
-        weights, classes = coupling
+        weights, classes = self.rows.glue(coupling)
         outcomes = [(self.district[0], row) for row in self.table_rows.tolist()]
         states = np.array([*self.named, *self.unnamed[:1]], dtype=np.int32)[classes]
         lumped = classes == len(self.named)
