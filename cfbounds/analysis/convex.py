@@ -1,0 +1,326 @@
+"""The linear program of a query as cvxpy objects, and bounds under the user's own constraints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from cfbounds import limits
+from cfbounds.analysis.believed import from_labels, from_model
+from cfbounds.analysis.response_functions import (
+    FUNCTIONS,
+    Functions,
+    require_fit,
+    require_linear,
+    require_one_cause,
+)
+from cfbounds.bounding.answers import TOLERANCE, start_clock
+from cfbounds.bounding.plan import Plan, Planner, Task
+from cfbounds.bounding.race import SIGNS, Standing, race
+from cfbounds.bounding.ratio import ZeroBottom
+from cfbounds.bounding.result import Bounds
+from cfbounds.bounding.solvers.progress import Infeasible
+from cfbounds.bounding.space.constraints import Constraint
+from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
+from cfbounds.bounding.space.priors import Prior, Priors
+from cfbounds.bounding.witnesses import Witness, make_witness
+from cfbounds.errors import InfeasibleError, LimitError, ModelError, QueryError, listing
+from cfbounds.inference.clock import Clock, Timeout
+from cfbounds.inference.laws import District
+from cfbounds.inference.scene import as_means
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.language import tree
+from cfbounds.language.printing import show
+from cfbounds.language.resolve import read_query
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+    from cfbounds.model import Model
+
+
+class ConvexProgram:
+    """A query's program, over one prior for each free district that the query can see.
+
+    - `priors`: a cvxpy variable for each district, with a weight for each response function.
+    - `constraints`: all that the model says of them.
+    - `query`: the query's expression, which is `numerator / denominator`.
+
+    Methods that take a `name` want any variable of the district, unless there is only one.
+    """
+
+    def __init__(self, model: Model, query: str) -> None:
+        self._model, self._query = model, read_query(query, model.knowledge.vocabulary)
+        clock = Clock()
+        require_fit(model.problem, clock)
+        self._stage = model.problem.stages(clock)[0]
+        self._space = space = self._stage.space
+        self._planner = Planner(space, as_means(self._query, space.laws), clock)
+        self._ratio = ratio = self._planner.ratio
+        require_linear(space.laws, [ratio.top, ratio.bottom], show(self._query))
+        self._functions = {district: self._list(district) for district in self._districts()}
+        rows = self._rows()
+
+        import cvxpy as cp
+
+        self.priors: dict[District, cp.Variable] = {
+            district: cp.Variable(functions.count, nonneg=True, name="+".join(district))
+            for district, functions in self._functions.items()
+        }
+        self.constraints = [cp.sum(prior) == 1 for prior in self.priors.values()]
+        self.constraints += self._limit(rows)
+        self.numerator, self.denominator = self._affine(ratio.top), self._affine(ratio.bottom)
+        self.query = self._divide(ratio)
+
+    def prior(self, name: str | None = None) -> cp.Variable:
+        """Return the variable that holds one district's prior."""
+        return self.priors[self._district(name)]
+
+    def labels(self, name: str | None = None) -> list[str]:
+        """Return the response function of each entry of a prior, as the event of its outputs."""
+        return list(self._functions[self._district(name)].labels)
+
+    def expression(self, text: str) -> cp.Expression:
+        """Return the cvxpy expression of any linear term, or ratio of two, in these priors."""
+        parsed = read_query(text, self._model.knowledge.vocabulary)
+        ratio = Planner(self._space, as_means(parsed, self._space.laws), Clock()).ratio
+        require_linear(self._space.laws, [ratio.top, ratio.bottom], show(parsed))
+        if outside := [d for d in self._seen(ratio) if d not in self.priors]:
+            raise QueryError(
+                f"{show(parsed)} depends on the prior of {listing(map('+'.join, outside))}, which "
+                f"{show(self._query)} cannot see, so it is not in this program."
+            )
+        return self._divide(ratio)
+
+    def vector(self, believed: Mapping[str, float] | Model, name: str | None = None) -> np.ndarray:
+        """Return a prior in the order of `labels`, from a dict by label or a fully specified model.
+
+        Labels that a dict leaves out have probability 0.
+        """
+        functions = self._functions[self._district(name)]
+        if isinstance(believed, Mapping):
+            return from_labels(functions, believed, self._model.knowledge.vocabulary)
+        if not isinstance(getattr(believed, "knowledge", None), Knowledge):
+            raise ModelError(
+                f"A believed prior is a dict by label or a discrete model, not {believed!r:.40}."
+            )
+        return from_model(functions, believed.knowledge)
+
+    def bounds(
+        self,
+        constraints: cp.Constraint | Iterable[cp.Constraint] = (),
+        *,
+        time_limit: float = 10.0,
+        tolerance: float = TOLERANCE,
+    ) -> Bounds:
+        """Return proven bounds over the models that fit and whose priors meet convex constraints.
+
+        Where the conic solver fails, the bounds are wider and not sharp.
+        """
+        from cfbounds.analysis.conic import Conic
+
+        clock, ratio = start_clock(time_limit, tolerance), self._ratio
+        extra = self._usable(constraints)
+        forms = np.hstack([self._matrix([ratio.top, ratio.bottom], d) for d in self.priors])
+        forms[:, : next(iter(self.priors.values())).size] += [
+            [ratio.top.constant],
+            [ratio.bottom.constant],
+        ]
+        priors = list(self.priors.values())
+        solver = Conic(priors, self.constraints, extra, forms, self._point, clock)
+        size = f"{forms.shape[1]:,} response functions, {len(extra):,} constraints of your own"
+        plan = Plan("convex program", not self._space.skipped, self._planner.free, size)
+        task = Task(plan, solver, ratio.bottom != ONE, min(ratio.bottom.values()) >= 0)
+        standing, stopped = Standing(), "finished"
+        standing.prove(self._planner.range)
+        try:
+            with closing(race(task, standing, tolerance, clock)) as running:
+                for _ in running:
+                    clock.check()
+        except Timeout:
+            stopped = "time limit"
+        except Infeasible:
+            raise InfeasibleError("No model that fits also meets your constraints.") from None
+        except ZeroBottom:
+            raise QueryError(
+                f"{show(self._query)} has no value: in every model that fits and meets your "
+                "constraints, its evidence is impossible or it divides by zero."
+            ) from None
+        return self._result(standing, plan, tolerance, stopped, clock)
+
+    def __repr__(self) -> str:
+        sizes = (f"{'+'.join(d)}: {prior.size} functions" for d, prior in self.priors.items())
+        return f"<ConvexProgram {show(self._query)}, {listing(sizes)}>"
+
+    def _seen(self, ratio: Ratio) -> list[District]:
+        patterns = (p for part in (ratio.top, ratio.bottom) for p in part.unknowns())
+        return list(dict.fromkeys(map(self._space.district, patterns)))
+
+    def _districts(self) -> list[District]:
+        """Return the districts that the query sees or, if it is fixed, reads, and those tied in."""
+        space, laws = self._space, self._space.laws
+        read = (v.name for v in tree.variables(self._query) if v.name not in laws.mechanisms)
+        found = set(self._seen(self._ratio) or map(laws.district, read))
+        if not found:
+            raise QueryError(
+                f"No free mechanism bears on {show(self._query)}, so there is no prior to "
+                "constrain. Use `evaluate`."
+            )
+        for district in list(found):
+            found.update(part.districts if (part := space.component(district)) else ())
+        require_one_cause(laws, (name for district in found for name in district))
+        if not self._stage.real:
+            raise QueryError(
+                "The model is not linear: it has overlapping hidden causes, or empty cells that "
+                "tie its tables together. `bounds` has no such limit."
+            )
+        return sorted(found, key=lambda district: laws.graph.rank[district[0]])
+
+    def _list(self, district: District) -> Functions:
+        knowledge = self._space.knowledge
+        rows = {v: math.prod(knowledge.shape(knowledge.graph.parents[v])) for v in district}
+        count = math.prod(len(knowledge.states[v]) ** min(n, 64) for v, n in rows.items())
+        limits.check(count, FUNCTIONS, f"response functions of {listing(district)} to list")
+        return Functions(self._space.laws, [(v, r) for v, n in rows.items() for r in range(n)])
+
+    def _rows(self) -> list[Constraint]:
+        space = self._space
+        parts = dict.fromkeys(filter(None, map(space.component, self._functions)))
+        rows = [row for part in parts for row in part.constraints]
+        require_linear(space.laws, [row.polynomial for row in rows], "What the model knows")
+        for functions in self._functions.values():
+            rows += space.table_constraints(functions.outcomes)
+        return rows
+
+    def _matrix(self, polynomials: Sequence[Polynomial], district: District) -> np.ndarray:
+        """Return the weight of each of a district's functions in each polynomial."""
+        functions = self._functions[district]
+        limits.check(
+            len(polynomials) * functions.count, limits.TABLE_ENTRIES, "entries in one program"
+        )
+        matrix = np.zeros((len(polynomials), functions.count))
+        for row, polynomial in zip(matrix, polynomials, strict=True):
+            for monomial, value in polynomial.items():
+                if monomial and self._space.district(monomial[0]) == district:
+                    row[functions.shows(monomial)] += value
+        return matrix
+
+    def _limit(self, rows: Sequence[Constraint]) -> list[cp.Constraint]:
+        """Write the equalities, the lower limits and the upper limits, as one constraint each."""
+        scales = np.array([row.polynomial.largest for row in rows])
+        low = np.array([row.low - row.polynomial.constant for row in rows]) / scales
+        high = np.array([row.high - row.polynomial.constant for row in rows]) / scales
+        polynomials = [row.polynomial for row in rows]
+        matrices = [self._matrix(polynomials, d) / scales[:, None] for d in self.priors]
+
+        def sums(chosen: np.ndarray) -> cp.Expression:
+            pairs = zip(matrices, self.priors.values(), strict=True)
+            first, *rest = (sparse.csr_array(matrix[chosen]) @ prior for matrix, prior in pairs)
+            return sum(rest, first)
+
+        equal = low == high
+        above, below = ~equal & np.isfinite(low), ~equal & np.isfinite(high)
+        found = [sums(equal) == low[equal]] if equal.any() else []
+        found += [sums(above) >= low[above]] if above.any() else []
+        return found + ([sums(below) <= high[below]] if below.any() else [])
+
+    def _affine(self, polynomial: Polynomial) -> cp.Expression:
+        import cvxpy as cp
+
+        rows = ((self._matrix([polynomial], d)[0], prior) for d, prior in self.priors.items())
+        parts = [row @ prior for row, prior in rows if row.any()]
+        parts += [cp.Constant(polynomial.constant)] if polynomial.constant or not parts else []
+        return sum(parts[1:], parts[0])
+
+    def _divide(self, ratio: Ratio) -> cp.Expression:
+        top = self._affine(ratio.top)
+        return top if ratio.bottom == ONE else top / self._affine(ratio.bottom)
+
+    def _district(self, name: str | None) -> District:
+        found = [d for d in self.priors if name is None or name in d]
+        if len(found) != 1:
+            fault = "Name a variable" if name is None else f"{name!r} has no prior here"
+            raise QueryError(f"{fault}: the priors are of {listing(map('+'.join, self.priors))}.")
+        return found[0]
+
+    def _usable(self, given: cp.Constraint | Iterable[cp.Constraint]) -> list[cp.Constraint]:
+        import cvxpy as cp
+
+        is_many = isinstance(given, Iterable) and not isinstance(given, str | cp.Expression)
+        constraints = list(given) if is_many else [given]  # type: ignore[arg-type]
+        ours = {prior.id for prior in self.priors.values()}
+        for constraint in constraints:
+            if not isinstance(constraint, cp.Constraint):
+                raise QueryError(
+                    f"{constraint!r:.60} is not a cvxpy constraint. Compare an expression with "
+                    "<=, >= or ==; statements in the query language go to `model.assume`."
+                )
+            if not constraint.is_dcp():
+                raise QueryError(
+                    f"{constraint!s:.200} is not convex by cvxpy's rules (DCP). To limit a "
+                    "ratio, multiply both sides by its denominator."
+                )
+            if any(
+                v.attributes["boolean"] or v.attributes["integer"] for v in constraint.variables()
+            ):
+                raise QueryError(f"{constraint!s:.200} has integer variables, so is not convex.")
+        used = {variable.id for constraint in constraints for variable in constraint.variables()}
+        if used and used.isdisjoint(ours):
+            raise QueryError(
+                "The constraints mention none of this program's priors. Each call of `convex` "
+                "makes new variables, so write them with this program's `prior()`."
+            )
+        return constraints
+
+    def _point(self, weights: list[np.ndarray]) -> Priors:
+        return {
+            district: Prior(functions.outcomes, own[own > 0], functions.states.T[own > 0])
+            for (district, functions), own in zip(self._functions.items(), weights, strict=True)
+        }
+
+    def _witnesses(self, standing: Standing, clock: Clock) -> list[Witness]:
+        grace, found = Clock(max(clock.left, 0) + 0.3), []
+        with suppress(Timeout, LimitError):
+            if standing.points and (rest := self._stage.baseline(grace, self.priors)) is not None:
+                for sign in SIGNS:
+                    point, value = standing.points[sign], sign * standing.values[sign]
+                    found.append(
+                        make_witness(self._planner, self._query, rest, point, value, grace)
+                    )
+        real = sorted(filter(None, found), key=lambda witness: witness[0])
+        return real and [real[0], real[-1]]
+
+    def _result(
+        self, standing: Standing, plan: Plan, tolerance: float, stopped: str, clock: Clock
+    ) -> Bounds:
+        witnesses, notes = self._witnesses(standing, clock), self._model.problem.notes
+        attained = [float(value) for value, _ in witnesses]
+        ends = [standing.proven.low, standing.proven.high, *attained]
+        if not witnesses:
+            notes += ("It was not decided whether any model meets your constraints.",)
+        return Bounds(
+            show(self._query),
+            float(min(ends)) + 0.0,
+            float(max(ends)) + 0.0,
+            (attained[0], attained[1]) if attained else (math.nan, math.nan),
+            tolerance,
+            plan,
+            clock.elapsed,
+            stopped,
+            notes,
+            _witnesses=lambda: tuple(self._model.of(build()) for _, build in witnesses),
+        )
+
+
+def convex(model: Model, query: str) -> ConvexProgram:
+    """Return the linear program of a query as cvxpy objects.
+
+    A problem that is not linear is a `QueryError`, and one with too many response functions to
+    list is a `LimitError`.
+    """
+    return ConvexProgram(model, query)
