@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,12 @@ class Conclusion:
                 number(getattr(self, name), f"`{name}`")
         if number(self.precision, "The precision") <= 0:
             raise QueryError(f"The precision must be positive, not {self.precision!r}.")
+
+    def check(self, over: Mapping[str, object]) -> str:
+        """Return the one parameter along which the conclusion can be followed."""
+        if len(over) != 1:
+            raise QueryError("A breakdown point is for one parameter.")
+        return next(iter(over))
 
     def covers(self, low: float, high: float) -> bool:
         """Say whether the conclusion holds for every value in an interval."""
@@ -106,27 +113,30 @@ class Breakdown:
             "refuted": self.refuted,
         }
 
-    def __str__(self) -> str:
+    @property
+    def verdict(self) -> str:
+        """The finding, in a sentence or two."""
         name, bounds, held = self.parameter, self.bounds, self.holds_until
-        lines = [self.sweep.title]
+        lines = []
         if held is not None:
-            lines.append(f"  It is proven to be {self.conclusion} as far as {name} = {held:.8g}.")
+            lines.append(f"It is proven to be {self.conclusion} as far as {name} = {held:.8g}.")
         elif bounds is not None:
-            lines.append(
-                f"  It is not proven to be {self.conclusion} at the first value that fits."
-            )
+            lines.append(f"It is not proven to be {self.conclusion} at any earlier value.")
         if bounds is None:
             ending = "No model fits at" if held is None else "That does not fail at"
-            lines.append(f"  {ending} any value that was tried.")
+            lines.append(f"{ending} any value that was tried.")
         elif isinstance(bounds, Failure):
             lines.append(
-                f"  At {name} = {self.value:.8g}: {bounds.stopped}. {' '.join(bounds.notes)}"
+                f"At {name} = {self.value:.8g}: {bounds.stopped}. {' '.join(bounds.notes)}"
             )
         else:
             verdict = "fails" if self.refuted else "is neither proven nor refuted"
             interval = show_interval(bounds.lower, bounds.upper)
-            lines.append(f"  That {verdict} at {name} = {self.value:.8g}, with bounds {interval}.")
+            lines.append(f"That {verdict} at {name} = {self.value:.8g}, with bounds {interval}.")
         return "\n".join(lines).rstrip()
+
+    def __str__(self) -> str:
+        return f"{self.sweep.title}\n{textwrap.indent(self.verdict, '  ')}"
 
     def __repr__(self) -> str:
         return str(self)

@@ -30,8 +30,8 @@ _CELLS = 64  # in the table of one study
 
 MEANINGS = {
     "assumption": "the proven width if it holds, whatever the other parents are.",
-    "observation": "the width once one more fact is known of this case, averaged over the "
-    "possible facts by their chance in the witnesses. The question changes, so it can grow.",
+    "observation": "the width if this case turns out to have the state that is most likely in the "
+    "witnesses. That is a new question: what one result gains, the others lose on average.",
     "study": "the widest among up to three results of an unlimited sample: each witness's, and "
     "their mean. The real result is not known yet, and may leave more or less.",
 }
@@ -86,33 +86,33 @@ def _figure(width: float) -> str:
 
 @dataclass(frozen=True)
 class Trial:
-    """A candidate that is yet to be measured: one job for each of its results."""
+    """A candidate that is yet to be measured: a job for each result, the most likely first."""
 
     knowledge: str
     kind: str
     jobs: Sequence[Job]
-    chances: Sequence[float] = ()  # of each job's result, for an observation
     statements: tuple[str, ...] = ()
+    note: str = ""
 
     def measure(self, results: Sequence[Bounds], before: Bounds) -> Candidate:
         """Sum up the bounds of the jobs."""
         solved = tuple(result for result in results if not isinstance(result, Failure))
-        width, note = math.nan, ""
-        if any(result.stopped == "not run" for result in results):
-            note = "not run"
-        elif self.kind == "observation":
-            pairs = [(p, r) for p, r in zip(self.chances, results, strict=True) if p > 1e-12]
-            width = sum(chance * result.width for chance, result in pairs)
-        elif solved:
+        stops = {result.stopped for result in results}
+        width, notes = math.nan, [self.note]
+        if self.kind == "observation":
+            width = results[0].width
+        elif solved and "not run" not in stops:
             width = min(max(result.width for result in solved), before.width)
-        if math.isnan(width) and not note:
-            ruled_out = self.kind == "assumption" and results[0].stopped == "infeasible"
-            note = "ruled out by what is known" if ruled_out else "could not be solved"
+        if math.isnan(width):
+            ruled_out = self.kind == "assumption" and "infeasible" in stops
+            failed = [result.notes[0] for result in results if result.stopped == "failed"]
+            unsolved = "not run" if "not run" in stops else " ".join(["unsolved.", *failed[:1]])
+            notes = ["ruled out by what is known" if ruled_out else unsolved]
         elif any(not result.sharp for result in solved):
-            note = note or "not sharp: may be narrower"
-        elif self.kind == "assumption" and solved and solved[0].notes != before.notes:
-            note = "needs the counts refitted"
-        shrinks = 1 - width / before.width
+            notes.append("not sharp")
+        elif self.kind == "assumption" and solved[0].notes and not before.notes:
+            notes.append("needs the counts refitted")
+        shrinks, note = 1 - width / before.width, "; ".join(filter(None, notes))
         return Candidate(self.knowledge, self.kind, width, shrinks, solved, self.statements, note)
 
 
@@ -175,9 +175,15 @@ def _monotonicities(
         job = Job(replace(knowledge, assumptions=(*knowledge.assumptions, *parts)), query)
         words = f"{quote(effect)} never {'falls' if rising else 'rises'} as {quote(cause)} rises"
         if any(map(knowledge.vocabulary.is_labelled, (cause, effect))):
-            towards = quote(states[effect][0 if rising else -1])
-            words = f"{quote(cause)} toward {quote(states[cause][-1])} never moves {quote(effect)} toward {towards}"
+            push = f"{quote(cause)} toward {quote(_order(knowledge, cause)[-1])}"
+            end = _order(knowledge, effect)[0 if rising else -1]
+            words = f"{push} never moves {quote(effect)} toward {quote(end)}"
         yield Trial(words, "assumption", [job], statements=tuple(map(show, parts)))
+
+
+def _order(knowledge: Knowledge, name: str) -> Sequence[tree.State]:
+    states = knowledge.states[name]
+    return states if knowledge.vocabulary.is_labelled(name) else sorted(states)
 
 
 def _monotone(
@@ -186,10 +192,9 @@ def _monotone(
     """Yield the comparisons that make an edge monotone at every setting of the other parents."""
     states = knowledge.states
     others = [parent for parent in knowledge.graph.parents[effect] if parent != cause]
-    order = states[cause] if knowledge.vocabulary.is_labelled(cause) else sorted(states[cause])
     for setting in itertools.product(*(states[name] for name in others)):
         held = dict(zip(others, setting, strict=True))
-        for pair in itertools.pairwise(order):
+        for pair in itertools.pairwise(_order(knowledge, cause)):
             low, high = (
                 tree.equals(effect, states[effect][-1], {cause: state} | held)
                 for state in (pair if rising else pair[::-1])
@@ -207,7 +212,7 @@ def _observations(
     witnesses: Sequence[Laws],
     clock: Clock,
 ) -> Iterator[Trial]:
-    """Yield one more fact about the case, if the query is about one: all its terms share evidence."""
+    """Yield one more fact about the case, if there is one case: all terms share evidence."""
     graph, givens = knowledge.graph, {term.given for term in tree.terms(query)}
     if len(givens) > 1 or not (given := givens.pop()):
         return
@@ -217,10 +222,7 @@ def _observations(
         if isinstance(event, tree.Comparison) and event.operator == "="
         if isinstance(event.left, tree.Variable) and not event.left.action
     }
-    near = [
-        *free,
-        *(n for links in (graph.parents, graph.children) for v in free for n in links[v]),
-    ]
+    near = [*free, *(n for v in free for n in (*graph.parents[v], *graph.children[v]))]
 
     def knowing(node: tree.Expression, fact: tree.Expression) -> tree.Expression:
         if isinstance(node, tree.Term):
@@ -232,10 +234,11 @@ def _observations(
             facts = [tree.equals(name, state) for state in knowledge.states[name]]
             terms = [tree.Term("P", fact, given) for fact in facts]
             chances = np.mean([[point_value(w, t, clock) for t in terms] for w in witnesses], 0)
-            jobs = [Job(knowledge, knowing(query, fact)) for fact in facts]
-            yield Trial(
-                f"observe {quote(name)} in this case", "observation", jobs, chances.tolist()
-            )
+            order = np.argsort(-chances, kind="stable")
+            jobs = [Job(knowledge, knowing(query, facts[place])) for place in order]
+            note = f"if {show(facts[order[0]])} ({chances.max():.0%})"
+            if chances.max() < 1 - 1e-9:
+                yield Trial(f"observe {quote(name)} in this case", "observation", jobs, note=note)
 
 
 def _studies(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
@@ -129,29 +128,25 @@ def _words(knowledge: Knowledge, pattern: Pattern) -> str:
 def _response(
     knowledge: Knowledge, name: str, responses: list[tuple[dict[str, tree.State], tree.State]]
 ) -> str:
-    parents, first = knowledge.graph.parents[name], responses[0]
-    varying = [p for p in parents if any(setting[p] != first[0][p] for setting, _ in responses)]
-    held = ", ".join(_equalities({p: first[0][p] for p in parents if p not in varying}))
+    parents, (first, result) = knowledge.graph.parents[name], responses[0]
+    varying = [p for p in parents if any(setting[p] != first[p] for setting, _ in responses)]
+    held = _equalities(first, [p for p in parents if p not in varying])
     if not varying:
-        return f"have {quote(name)}={quote(first[1])}" + (held and f" if {held}")
-    context = held and f", when {held}"
-    if len(varying) == 1 and len(responses) == len(knowledge.states[cause := varying[0]]):
-        if all(state == first[1] for _, state in responses):
-            return f"have {quote(name)}={quote(first[1])} whatever {quote(cause)} is{context}"
-        if all(state == setting[cause] for setting, state in responses):
-            return f"do the same as {quote(cause)} in {quote(name)}{context}"
-        if (
-            len(responses) == 2
-            and first[1] == responses[1][0][cause]
-            and responses[1][1] == first[0][cause]
-        ):
-            return f"do the opposite of {quote(cause)} in {quote(name)}{context}"
-    cases = (
-        f"{quote(name)}={quote(state)} if {', '.join(_equalities({p: setting[p] for p in varying}))}"
+        return f"have {quote(name)}={quote(result)}" + (held and f" if {held}")
+    cases = " and ".join(
+        f"{quote(name)}={quote(state)} if {_equalities(setting, varying)}"
         for setting, state in responses
     )
-    return f"have {' and '.join(cases)}{context}"
+    phrase, cause = f"have {cases}", varying[0]
+    inputs, outputs = [setting[cause] for setting, _ in responses], [s for _, s in responses]
+    if len(varying) == 1 and len(inputs) == len(knowledge.states[cause]):
+        if len(set(outputs)) == 1:
+            phrase = f"have {quote(name)}={quote(result)} whatever {quote(cause)} is"
+        elif len(inputs) == 2 and set(outputs) == set(inputs):
+            manner = "same as" if outputs == inputs else "opposite of"
+            phrase = f"do the {manner} {quote(cause)} ({cases})"
+    return phrase + (held and f", when {held}")
 
 
-def _equalities(setting: dict[str, tree.State]) -> Iterator[str]:
-    return (f"{quote(name)}={quote(state)}" for name, state in setting.items())
+def _equalities(setting: dict[str, tree.State], names: list[str]) -> str:
+    return ", ".join(f"{quote(name)}={quote(setting[name])}" for name in names)

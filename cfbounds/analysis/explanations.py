@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -39,9 +39,9 @@ class Explanation:
     """The `bounds`, how their witnesses differ, what would narrow them, and the inputs' prices."""
 
     bounds: Bounds
-    differences: Differences = Differences(())
-    candidates: Candidates = Candidates(())
-    prices: Prices = Prices(())  # empty unless the problem is a linear program
+    differences: Differences = field(default_factory=Differences)
+    candidates: Candidates = field(default_factory=Candidates)
+    prices: Prices = field(default_factory=Prices)  # empty unless the program is linear
 
     @property
     def mechanisms(self) -> tuple[tuple[str, ...], ...]:
@@ -106,7 +106,7 @@ def explain(
     except Interrupted as stop:
         raise Unfinished(Explanation(stop.bounds)) from None
     try:
-        differences, trials = Differences(()), []
+        differences, trials = Differences(), []
         if bounds.width > tolerance:
             differences = find_differences(model.problem, parsed, bounds, Clock(time_limit / 8))
             trials = find_trials(knowledge, parsed, bounds, Clock(time_limit / 8))
@@ -129,7 +129,7 @@ def explain(
     def make(results: tuple[Bounds, ...]) -> Explanation:
         rest = iter(results)
         found = [trial.measure(list(islice(rest, len(trial.jobs))), bounds) for trial in trials]
-        slopes = pricing.prices(list(rest)) if pricing else Prices(())
+        slopes = pricing.prices(list(rest)) if pricing else Prices()
         return Explanation(bounds, differences, rank(found), slopes)
 
     work = partial(_solve, max(clock.left, _LEAST))

@@ -63,7 +63,7 @@ class Inputs:
         return Inputs(self._assuming(statements), list(map(conditional, self.conditionals)))
 
     def raised(self, place: int, cell: tuple[int, ...], step: float) -> Inputs:
-        """Raise one entry of a conditional. If its whole row is known, the rest fall in proportion."""
+        """Raise one entry. If its whole row is known, the rest of it falls in proportion."""
         old = self.conditionals[place]
         row, change = cell[: len(old.given)], np.zeros(old.low.shape)
         if not np.isnan(old.known[row]).any():

@@ -28,6 +28,7 @@ _STEP = 1e-6
 TOLERANCE = 1e-11  # for the solves, so that their error is small beside the step
 _MOST = 200  # inputs that are priced, those of the free mechanisms first
 _SHOWN = 16
+_STATED = "a statement"
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class Pricing:
                 lower, upper = (round(move / _STEP, 4) + 0.0 for move in moves)
                 rows.append(Price(show(one.name), one.value, lower, upper, one.source))
         rows.sort(key=lambda row: (math.isnan(row.lower), -max(abs(row.lower), abs(row.upper))))
-        notes = ["When an entry rises, the rest of its row falls in proportion."]
+        tabled = any(row.source != _STATED for row in rows)
+        notes = ["When an entry rises, the rest of its row falls in proportion."] * tabled
         if len(rows) > _SHOWN:
             notes.append(f"These are the largest {_SHOWN} of {len(rows)}.")
         if len(rows) < len(self.inputs):
@@ -113,7 +115,7 @@ def _inputs(inputs: Inputs, query: tree.Expression, free: set[str]) -> Iterator[
             _, low, high = limits_of(part)
             value = low if math.isfinite(low) else high
             name = part.left if part.operator == "=" and not tree.terms(part.right) else part
-            yield _Input(name, value, "a statement", partial(inputs.restated, place))
+            yield _Input(name, value, _STATED, partial(inputs.restated, place))
     relevant = graph.ancestors(free.union(*map(tree.names, (query, *knowledge.assumptions))))
     tables = sorted(enumerate(inputs.conditionals), key=lambda t: free.isdisjoint(t[1].outcomes))
     for place, table in tables:

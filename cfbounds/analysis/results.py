@@ -58,6 +58,10 @@ class Results(Table[Bounds]):
         """The results that have no bounds."""
         return [bounds for bounds in self if isinstance(bounds, Failure)]
 
+    def labels(self) -> list[str]:
+        """Return a short name for each row, for pictures."""
+        return [bounds.query for bounds in self]
+
     def records(self) -> list[Record]:
         return [_join(key, _record(bounds)) for key, bounds in zip(self.keys, self, strict=True)]
 

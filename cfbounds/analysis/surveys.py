@@ -35,10 +35,15 @@ _EVENTS = ("true", "yes", "present", "t", "y")  # labels that mean that somethin
 class Survey(Results):
     """Three rows for each cause and effect: necessity, sufficiency and both."""
 
+    def labels(self) -> list[str]:
+        return ["{cause} on {effect}: {measure}".format(**key) for key in self.keys]
+
     def shown(self) -> list[Record]:
         return [
             {
-                "cause": f"{quote(key['cause'])}={quote(key['treated'])} vs {quote(key['control'])}",
+                "cause": "{}={} vs {}".format(
+                    *(quote(key[n]) for n in ("cause", "treated", "control"))
+                ),
                 "effect": f"{quote(key['effect'])}={quote(key['outcome'])}",
                 "measure": key["measure"],
             }

@@ -45,6 +45,9 @@ class Sweep(Results):
     over: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     _work: Work | None = field(default=None, compare=False)
 
+    def labels(self) -> list[str]:
+        return [", ".join(f"{name} = {value:g}" for name, value in k.items()) for k in self.keys]
+
     def breakdown(
         self,
         *,
@@ -59,7 +62,7 @@ class Sweep(Results):
         More points are solved between two of this sweep's, until they are within `precision`.
         """
         conclusion = Conclusion(above, below, precision)
-        name = _only(self.over)
+        name = conclusion.check(self.over)
 
         def solve(values: Sequence[float]) -> Sweep:
             return _fill(self, {name: tuple(values)}, executor, None)
@@ -86,16 +89,16 @@ def sweep(
     """
     knowledge, axes = model.knowledge, arguments.axes(over)
     parsed = read_query(query, knowledge.vocabulary)
-    read = partial(read_statement, statement, knowledge.vocabulary)
-    zeros = dict.fromkeys(axes, 0.0)
+    # Each parameter is read as a constant that holds its own name, for `_at` to replace.
+    template = read_statement(statement, knowledge.vocabulary, {name: name for name in axes})  # type: ignore[misc]
     for name in axes:
-        if read(zeros) == read(zeros | {name: 1.0}):
+        if not tree.terms(template) or _at(template, {name: 0.0}) == template:
             raise QueryError(
                 f"The statement does not use the parameter {name}. Write it outside the terms, "
                 f"as in P(...) <= {name}."
             )
     settings = Settings(model.of, time_limit, tolerance)
-    work = partial(_under_statement, knowledge, parsed, statement, settings)
+    work = partial(_under_statement, knowledge, parsed, template, settings)
     blank = Sweep((), f"{show(parsed)}, if {statement.strip()}", query=show(parsed), _work=work)
     return _fill(blank, axes, executor, progress)
 
@@ -159,7 +162,7 @@ def breakdown(
     conclusion is expected to hold. More than two values are tried in the order given.
     """
     conclusion, axes = Conclusion(above, below, precision), arguments.axes(over)
-    values = axes[name := _only(axes)]
+    values = axes[name := conclusion.check(axes)]
     scan = {name: np.linspace(values[0], values[1], _SCAN) if len(values) == 2 else values}
     try:
         found = sweep(
@@ -179,10 +182,13 @@ def breakdown(
     )
 
 
-def _only(over: Mapping[str, object]) -> str:
-    if len(over) != 1:
-        raise QueryError("A breakdown point is for one parameter.")
-    return next(iter(over))
+def _at(node: tree.Expression, point: Point) -> tree.Expression:
+    """Give the parameters of a statement their values."""
+    if isinstance(node, tree.Constant) and node.value in point:
+        return tree.Constant(point[str(node.value)])
+    if not isinstance(node, tree.Logic | tree.Comparison | tree.Arithmetic):
+        return node
+    return tree.map_children(node, lambda child: _at(child, point))
 
 
 def _fill(
@@ -204,11 +210,11 @@ def _fill(
 def _under_statement(
     knowledge: Knowledge,
     query: tree.Expression,
-    text: str,
+    template: tree.Expression,
     settings: Settings,
     points: Sequence[Point],
 ) -> Iterator[Bounds]:
-    statements = [read_statement(text, knowledge.vocabulary, point) for point in points]
+    statements = [_at(template, point) for point in points]
     family = Parametric(
         knowledge, query, statements, settings.time_limit, settings.tolerance, settings.wrap
     )

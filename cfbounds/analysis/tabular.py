@@ -26,7 +26,7 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that st
 class Table(Sequence[Row], Generic[Row]):
     """A sequence of results, each of which is one row. By default a result has `as_dict`."""
 
-    rows: tuple[Row, ...]
+    rows: tuple[Row, ...] = ()
     title: str = ""
     notes: tuple[str, ...] = ()
 

@@ -126,7 +126,7 @@ class _Shared:
         self.family, self.clock = family, _Stopwatch(family.time_limit / 4)
         columns = list(zip(*map(comparisons, family.statements), strict=True))
         still = [parts[0] for parts in columns if all(part == parts[0] for part in parts)]
-        moving = [parts for parts in columns if parts[0] not in still or len(set(parts)) > 1]
+        moving = [parts for parts in columns if any(part != parts[0] for part in parts)]
         if not moving:
             raise _Changes
         self.problem = Variant(_assuming(family.knowledge, still))
@@ -134,7 +134,10 @@ class _Shared:
             raise _Changes
         [self.stage] = self.problem.stages(self.clock)
         space = self.stage.space
-        self.planner = planner = Planner(space, as_means(family.query, space.laws), self.clock)
+        self.solving = Solving(
+            self.problem, family.query, self.clock, family.tolerance, family.wrap
+        )
+        self.planner = planner = Planner(space, self.solving.quantity, self.clock)
         several = any(len(network.free) > 1 for network, _ in planner.networks.values())
         if several or planner.fragile or space.conditions or space.skipped:
             raise _Changes
@@ -159,9 +162,8 @@ class _Shared:
                     f"No model fits. The statement is off by {miss:.3g}: the rest keeps its "
                     f"terms in {show_interval(least, most)}."
                 )
-        family, clock, self.place = self.family, self.clock, place
-        clock.restart(family.time_limit)
-        solving = Solving(self.problem, family.query, clock, family.tolerance, family.wrap)
+        solving, clock, self.place = self.solving, self.clock, place
+        clock.restart(self.family.time_limit)
         steps = partial(solving.solve, self.stage, self.planner, self.task, clock)
         # Without a point of the program, `solving` offers a witness that ignores the statement.
         try:
@@ -176,8 +178,9 @@ class _Shared:
 
     def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
         """Maximise a weighted sum of the query's top and bottom, under the current statement."""
-        linear = self.program.listed and not self.task.is_ratio
-        if linear and (step := self._between(tuple(weights.tolist()), slack)):
+        # A ratio's trial values differ from one statement to the next, so they share no line.
+        recurs = self.program.listed and not weights.all()
+        if recurs and (step := self._between(tuple(weights.tolist()), slack)):
             yield step
         else:
             yield from self._steps(self.place, weights, slack)

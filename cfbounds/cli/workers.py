@@ -1,0 +1,39 @@
+"""The processes that --jobs asks for."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+_MOST = 61  # Windows allows no more
+
+
+@contextmanager
+def workers(jobs: int) -> Iterator[Executor | None]:
+    """Give a pool of processes, or None for one job. Only this process answers Ctrl-C."""
+    if jobs == 1:
+        yield None
+        return
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import active_children, get_context
+
+    others = set(active_children())
+    # A forked worker would inherit the locks of the solvers' threads.
+    pool = ProcessPoolExecutor(min(jobs, _MOST), get_context("spawn"), _ignore_interrupts)
+    try:
+        yield pool
+    except BaseException:
+        for worker in set(active_children()) - others:
+            worker.terminate()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

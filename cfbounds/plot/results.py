@@ -1,0 +1,220 @@
+"""Pictures of results: intervals, sweeps and the ranking of an explanation."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.analysis.breakdowns import Breakdown
+from cfbounds.analysis.explanations import Explanation
+from cfbounds.analysis.results import Failure, Results
+from cfbounds.analysis.sweeps import Sweep
+from cfbounds.bounding.result import Bounds
+from cfbounds.errors import Error
+from cfbounds.plot.canvas import axes, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_DARK, _LIGHT, _GREY, _RED = "#1f5c99", "#b9d3ec", "#d9d9d9", "#c0392b"
+_KINDS = {
+    "assumption": (_DARK, "assumption: proven, if it holds"),
+    "study": ("#e08a1e", "study: widest result tried"),
+    "observation": ("#5aa469", "observation: likeliest result"),
+}
+_ROWS = 1000
+
+
+def intervals(
+    *results: Bounds | Iterable[Bounds], labels: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw intervals side by side: proven ends as ticks, and the witnesses' values as dots."""
+    rows = [row for result in results for row in _labelled(result)]
+    if not rows or (labels is not None and len(labels) != len(rows)):
+        raise Error("Give at least one result to draw, and if there are labels, one for each.")
+    limits.check(len(rows), _ROWS, "intervals in one picture")
+    names = [_wrap(name, 44) for name in ([name for name, _ in rows] if labels is None else labels)]
+    ax = axes(ax, (8, _height(names)))
+    found, places = [bounds for _, bounds in rows], np.arange(len(rows))
+    proven, attained = _ends(found)
+    sampled = np.array([b.confidence_interval or (math.nan, math.nan) for b in found]).T
+    left, right = _extent(proven, attained, sampled)
+    if not np.isnan(sampled).all():
+        ax.hlines(places, *np.clip(sampled, left, right), "0.45", label="confidence interval")
+    ax.hlines(places, *np.clip(proven, left, right), _LIGHT, linewidth=9)
+    ax.hlines(places, *attained, _DARK, linewidth=2)
+    twice = np.tile(places, 2)
+    ax.plot(proven.ravel(), twice, "|", color="black", markersize=14, label="proven end")
+    ax.plot(attained.ravel(), twice, "o", color=_DARK, markersize=5, label="attained by a witness")
+    for place, bounds in enumerate(found):
+        if isinstance(bounds, Failure):
+            ax.text(
+                (left + right) / 2, place, bounds.stopped, ha="center", va="center", color="0.4"
+            )
+    ax.set_xlim(left, right)
+    _rows(ax, names)
+    _legend(ax)
+    return ax
+
+
+def sweep(result: Sweep | Breakdown, *, show: str = "width", ax: Axes | None = None) -> Axes:
+    """Draw a band for one parameter, or for two a heat map of "width", "lower" or "upper".
+
+    A `Breakdown` is drawn as its sweep, with the conclusion and the point where it fails.
+    """
+    found = result.sweep if isinstance(result, Breakdown) else result
+    if not isinstance(found, Sweep):
+        raise Error(f"Expected the result of a sweep, not {type(result).__name__}.")
+    if show not in ("width", "lower", "upper"):
+        raise Error(f'`show` must be "width", "lower" or "upper", not {show!r:.40}.')
+    ax = axes(ax, (7, 4.8))
+    if len(found.over) == 1:
+        _band(ax, found)
+    else:
+        _heat_map(ax, found, show)
+    if isinstance(result, Breakdown):
+        for level in {result.conclusion.above, result.conclusion.below} - {None}:
+            ax.axhline(level or 0, color="0.3", linestyle=":", linewidth=1)
+        if result.value is not None:
+            label = f"breaks down at {result.value:.4g}"
+            ax.axvline(result.value, color=_RED, linestyle="--", linewidth=1, label=label)
+    ax.set_title(_wrap(found.title, 75), fontsize="medium")
+    _legend(ax)
+    return ax
+
+
+def explanation(result: Explanation, *, ax: Axes | None = None) -> Axes:
+    """Draw the width that each candidate would leave, beside the present width."""
+    if not isinstance(result, Explanation):
+        raise Error(f"Expected the result of explain, not {type(result).__name__}.")
+    rows = [row for row in result.candidates if math.isfinite(row.width)]
+    names = [_wrap(row.knowledge, 44) for row in rows]
+    ax = axes(ax, (8, 0.9 + _height(names)))
+    for kind, (colour, label) in _KINDS.items():
+        if places := [place for place, row in enumerate(rows) if row.kind == kind]:
+            ax.barh(places, [rows[place].width for place in places], 0.6, color=colour, label=label)
+    label = "each result tried"
+    for place, row in enumerate(rows):
+        if len(widths := [bounds.width for bounds in row.results]) > 1:
+            ax.plot(widths, [place] * len(widths), "k.", clip_on=True, label=label)
+            label = ""
+    now = result.bounds.width if math.isfinite(result.bounds.width) else 0.0
+    ax.axvline(now, color=_RED, linestyle="--", linewidth=1, label="present width")
+    if not rows:
+        ax.text(0.5, 0.5, "no candidate has a figure", ha="center", transform=ax.transAxes)
+    right = 1.3 * max([now, *(row.width for row in rows)]) or 1.0
+    ax.set_xlim(-0.01 * right, right)
+    for place, row in enumerate(rows):
+        beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
+        ax.annotate(f"{round(row.width, 6):.3g}", (right, place), annotation_clip=False, **beside)  # type: ignore[arg-type]
+    ax.set_xlabel("width that would remain")
+    ax.set_title(_wrap(result.bounds.query, 55), fontsize="medium")
+    _rows(ax, names)
+    _legend(ax, 2)
+    return ax
+
+
+def _labelled(result: Any) -> list[tuple[str, Bounds]]:
+    if isinstance(result, Results):
+        return list(zip(result.labels(), result, strict=True))
+    found = list(result) if isinstance(result, Iterable) else [result]
+    if not all(isinstance(bounds, Bounds) for bounds in found):
+        raise Error(f"Expected bounds or a list of them, not {result!r:.40}.")
+    return [(bounds.query, bounds) for bounds in found]
+
+
+def _ends(found: Sequence[Bounds]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the proven and the attained ends, each as a row of lows and a row of highs."""
+    proven = np.array([(bounds.lower, bounds.upper) for bounds in found])
+    return proven.T, np.array([bounds.attained for bounds in found]).T
+
+
+def _extent(*values: np.ndarray) -> tuple[float, float]:
+    """Return limits around all the finite values. An infinite bound is drawn up to them."""
+    every = np.concatenate([part.ravel() for part in values])
+    finite = every[np.isfinite(every)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    margin = (0.3 if np.isinf(every).any() else 0.06) * (high - low if high - low > 1e-9 else 1)
+    return low - margin, high + margin
+
+
+def _band(ax: Axes, result: Sweep) -> None:
+    [(name, given)] = result.over.items()
+    order = np.argsort(given)
+    values, found = np.array(given)[order], [result[place] for place in order.tolist()]
+    proven, attained = _ends(found)
+    bottom, top = _extent(proven, attained)
+    ax.fill_between(values, *np.clip(proven, bottom, top), color=_LIGHT, linewidth=0)
+    ax.plot(values, proven.T, "_-", color="black", linewidth=1, label=["proven bounds", ""])
+    dots = np.tile(values, 2), attained.ravel()
+    ax.plot(*dots, "o", color=_DARK, markersize=3, label="attained by a witness")
+    for label, (marker, places) in _missing(found).items():
+        along = ax.get_xaxis_transform()
+        heights = np.full(len(places), 0.03)
+        ax.plot(values[places], heights, marker, color=_RED, transform=along, label=label)
+    ax.set(xlabel=plain(name), ylabel="value of the query", ylim=(bottom, top))
+
+
+def _heat_map(ax: Axes, result: Sweep, show: str) -> None:
+    (across, xs), (up, ys) = result.over.items()
+    figures = np.array([getattr(bounds, show) for bounds in result]).reshape(len(xs), len(ys))
+    (x, columns), (y, rows) = (np.unique(values, return_index=True) for values in (xs, ys))
+    cells = np.ma.masked_invalid(figures[np.ix_(columns, rows)].T)
+    mesh = ax.pcolormesh(_edges(x), _edges(y), cells)
+    ax.figure.colorbar(mesh, ax=ax, label=f"proven {show}{' bound' * (show != 'width')}")
+    points = np.array([(key[across], key[up]) for key in result.keys])
+    size = min(6, 150 / max(len(x), len(y)))
+    for label, (marker, places) in _missing(result).items():
+        ax.plot(*points[places].T, marker, color=_RED, markersize=size, label=label)
+    ax.set(xlabel=plain(across), ylabel=plain(up), facecolor=_GREY)
+
+
+def _edges(centres: np.ndarray) -> np.ndarray:
+    halves = np.diff(centres) / 2 if len(centres) > 1 else np.array([0.5])
+    inner = centres[:-1] + halves
+    return np.concatenate([[centres[0] - halves[0]], inner, [centres[-1] + halves[-1]]])
+
+
+def _missing(found: Sequence[Bounds]) -> dict[str, tuple[str, list[int]]]:
+    """Return the marker and the places of each kind of point that has no bounds."""
+    kinds: dict[str, tuple[str, list[int]]] = {}
+    for place, bounds in enumerate(found):
+        if isinstance(bounds, Failure):
+            label, marker = (
+                ("no model fits", "x") if bounds.stopped == "infeasible" else ("no answer", "+")
+            )
+            kinds.setdefault(label, (marker, []))[1].append(place)
+    return kinds
+
+
+def _wrap(text: object, width: int) -> str:
+    return plain(textwrap.fill(str(text), width, max_lines=3, placeholder=" ..."))
+
+
+def _height(names: Sequence[str]) -> float:
+    lines = max((name.count("\n") + 1 for name in names), default=1)
+    return 1.0 + max(len(names), 1) * (0.14 + 0.17 * lines)
+
+
+def _rows(ax: Axes, names: Sequence[str]) -> None:
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    ax.grid(axis="x", color="0.92")
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def _legend(ax: Axes, columns: int = 4) -> None:
+    """Put the legend under the axis, where it hides nothing."""
+    from matplotlib.transforms import offset_copy
+
+    if ax.get_legend_handles_labels()[0]:
+        drop = 32 if ax.get_xlabel() else 18
+        below = offset_copy(ax.transAxes, ax.figure, y=-drop, units="points")  # type: ignore[arg-type]
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        ax.legend(ncols=columns, frameon=False, fontsize="small", **place)
