@@ -84,15 +84,16 @@ class Parametric:
 
     def bounds(self, place: int) -> Bounds:
         """Bound the query under one statement; raise `InfeasibleError` if no model fits."""
+        clock = Clock(self.time_limit)
         if shared := self.shared:
             try:
-                if found := shared.bounds(place):
+                if found := shared.bounds(place, clock.left):
                     return found
             except InfeasibleError:
                 if all(data.exact for data in self.knowledge.data):
                     raise  # counts, unlike probabilities, may still be fitted to the statement
         problem = Variant(_assuming(self.knowledge, [self.statements[place]]))
-        return Solving(problem, self.query, Clock(self.time_limit), self.tolerance, self.wrap).run()
+        return Solving(problem, self.query, clock, self.tolerance, self.wrap).run()
 
 
 def _assuming(knowledge: Knowledge, statements: Sequence[tree.Expression]) -> Knowledge:
@@ -123,7 +124,7 @@ class _Shared:
     """The program's objectives are the query's top and bottom, then each moving row."""
 
     def __init__(self, family: Parametric) -> None:
-        self.family, self.clock = family, _Stopwatch(family.time_limit / 4)
+        self.clock = _Stopwatch(family.time_limit / 4)
         columns = list(zip(*map(comparisons, family.statements), strict=True))
         still = [parts[0] for parts in columns if all(part == parts[0] for part in parts)]
         moving = [parts for parts in columns if any(part != parts[0] for part in parts)]
@@ -132,6 +133,7 @@ class _Shared:
         self.problem = Variant(_assuming(family.knowledge, still))
         if not self.problem.settle(self.clock) or len(self.problem.stages(self.clock)) > 1:
             raise _Changes
+        self.problem.is_fitted = True  # a fit to one statement must not change the others
         [self.stage] = self.problem.stages(self.clock)
         space = self.stage.space
         self.solving = Solving(
@@ -154,7 +156,7 @@ class _Shared:
         self.place = 0
         self._solved, self._line = cache(self._solve), cache(self._find_line)
 
-    def bounds(self, place: int) -> Bounds | None:
+    def bounds(self, place: int, seconds: float) -> Bounds | None:
         """Return the bounds under one statement, or None if only a separate solve can tell."""
         for (low, high), (least, most) in zip(self.limits[place].tolist(), self.reach, strict=True):
             if (miss := max(least - high, low - most)) > _CLEAR:
@@ -163,18 +165,16 @@ class _Shared:
                     f"terms in {show_interval(least, most)}."
                 )
         solving, clock, self.place = self.solving, self.clock, place
-        clock.restart(self.family.time_limit)
+        clock.restart(seconds)
         steps = partial(solving.solve, self.stage, self.planner, self.task, clock)
         # Without a point of the program, `solving` offers a witness that ignores the statement.
         try:
             found = solving.run(steps=steps)
-        except Interrupted as stop:
-            raise Interrupted(
-                stop.bounds if solving.standing.points else _bare(stop.bounds)
-            ) from None
-        if solving.standing.points:
-            return found
-        return None if found.stopped == "finished" else _bare(found)
+        except Interrupted:
+            if solving.standing.points:
+                raise
+            raise KeyboardInterrupt from None
+        return found if solving.standing.points else None
 
     def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
         """Maximise a weighted sum of the query's top and bottom, under the current statement."""
@@ -277,7 +277,3 @@ class _Shared:
         low, high = float(first.values @ weights), float(last.values @ weights)
         error = float(max(centre.bound - low - shares[middle] * (high - low), 1e-15) / inside)
         return _Line(first, last, shares.tolist(), error) if error <= _STRAIGHT else None
-
-
-def _bare(bounds: Bounds) -> Bounds:
-    return replace(bounds, attained=(math.nan, math.nan), _witnesses=tuple)

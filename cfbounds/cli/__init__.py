@@ -37,7 +37,7 @@ def _run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("cfbounds: interrupted.", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
+    except OSError:
         raise
     except Exception as error:
         return complain(error)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -246,7 +246,7 @@ def _print(given: Namespace, result: Any) -> None:
     if given.form == "csv":
         print(result.to_csv(), end="")
     elif given.form == "json":
-        for record in result.records() if isinstance(result, Sequence) else [result.as_dict()]:
+        for record in result.records() if hasattr(result, "records") else [result.as_dict()]:
             print_json(record)
     else:
         print(result, flush=True)

@@ -139,7 +139,7 @@ class _Table(argparse.Action):
 
     def __call__(
         self, parser: ArgumentParser, given: Namespace, value: Any, flag: Any = ""
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         key = "source" if flag == "--data" else flag[2:]
         tables = [dict(table) for table in given.tables] or [{}]
         if key == "source" and key in tables[-1]:

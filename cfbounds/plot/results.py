@@ -45,9 +45,13 @@ def intervals(
     sampled = np.array([b.confidence_interval or (math.nan, math.nan) for b in found]).T
     left, right = _extent(proven, attained, sampled)
     if not np.isnan(sampled).all():
-        ax.hlines(places, *np.clip(sampled, left, right), "0.45", label="confidence interval")
-    ax.hlines(places, *np.clip(proven, left, right), _LIGHT, linewidth=9)
-    ax.hlines(places, *attained, _DARK, linewidth=2)
+        sampled, under = np.clip(sampled, left, right), places + 0.3
+        ax.hlines(under, sampled[0], sampled[1], "0.45", label="confidence interval")
+        ax.plot(sampled.ravel(), np.tile(under, 2), "|", color="0.45")
+    ax.hlines(
+        places, np.maximum(proven[0], left), np.minimum(proven[1], right), _LIGHT, linewidth=9
+    )
+    ax.hlines(places, attained[0], attained[1], _DARK, linewidth=2)
     twice = np.tile(places, 2)
     ax.plot(proven.ravel(), twice, "|", color="black", markersize=14, label="proven end")
     ax.plot(attained.ravel(), twice, "o", color=_DARK, markersize=5, label="attained by a witness")
@@ -98,17 +102,16 @@ def explanation(result: Explanation, *, ax: Axes | None = None) -> Axes:
     for kind, (colour, label) in _KINDS.items():
         if places := [place for place, row in enumerate(rows) if row.kind == kind]:
             ax.barh(places, [rows[place].width for place in places], 0.6, color=colour, label=label)
-    label = "each result tried"
-    for place, row in enumerate(rows):
-        if len(widths := [bounds.width for bounds in row.results]) > 1:
-            ax.plot(widths, [place] * len(widths), "k.", clip_on=True, label=label)
-            label = ""
     now = result.bounds.width if math.isfinite(result.bounds.width) else 0.0
     ax.axvline(now, color=_RED, linestyle="--", linewidth=1, label="present width")
     if not rows:
         ax.text(0.5, 0.5, "no candidate has a figure", ha="center", transform=ax.transAxes)
     right = 1.3 * max([now, *(row.width for row in rows)]) or 1.0
     ax.set_xlim(-0.01 * right, right)
+    tried = [(b.width, n) for n, row in enumerate(rows) for b in row.results if row.results[1:]]
+    for style, beyond, label in (("k.", False, "each result tried"), ("k>", True, "off the scale")):
+        if dots := [(min(w, 0.98 * right), n) for w, n in tried if (w > 0.98 * right) == beyond]:
+            ax.plot(*zip(*dots, strict=True), style, markersize=5, label=label)
     for place, row in enumerate(rows):
         beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
         ax.annotate(f"{round(row.width, 6):.3g}", (right, place), annotation_clip=False, **beside)  # type: ignore[arg-type]
@@ -216,5 +219,5 @@ def _legend(ax: Axes, columns: int = 4) -> None:
     if ax.get_legend_handles_labels()[0]:
         drop = 32 if ax.get_xlabel() else 18
         below = offset_copy(ax.transAxes, ax.figure, y=-drop, units="points")  # type: ignore[arg-type]
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        ax.legend(ncols=columns, frameon=False, fontsize="small", **place)
+        legend = ax.legend(loc="upper center", ncols=columns, frameon=False, fontsize="small")
+        legend.set_bbox_to_anchor((0.5, 0), below)
