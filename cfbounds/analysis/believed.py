@@ -26,16 +26,15 @@ def from_labels(
 ) -> np.ndarray:
     """Read probabilities by label. The parts of a label may come in any order."""
     places = {label: place for place, label in enumerate(functions.labels)}
-    weights, seen = np.zeros(functions.count), set()
+    weights = np.full(functions.count, np.nan)
     for label, weight in believed.items():
         place = places[label] if label in places else _place(functions, label, vocabulary)
         if not isinstance(weight, Real) or not 0 <= float(weight) <= 1:
             raise ModelError(f"{label} needs a probability from 0 to 1, not {weight!r:.40}.")
-        if place in seen:
+        if not np.isnan(weights[place]):
             raise ModelError(f"The response function {label} is given twice.")
-        seen.add(place)
         weights[place] = weight
-    return normalise(weights, lambda _: "the believed prior").copy()
+    return normalise(np.nan_to_num(weights), lambda _: "the believed prior").copy()
 
 
 def from_model(functions: Functions, believed: Knowledge) -> np.ndarray:

@@ -64,7 +64,7 @@ class Conic:
             raise QueryError(f"cvxpy cannot use the constraints: {error}") from None
         self._matrix, self._limits = sparse.csr_array(self._data["A"]), self._data["b"]
         if not np.isfinite(self._matrix.data).all() or not np.isfinite(self._limits).all():
-            raise QueryError("The constraints must hold only finite numbers.")
+            raise QueryError("Every number and parameter in the constraints needs a finite value.")
         self._columns = np.argsort(self._data["c"])[-forms.shape[1] :]
         self._others = self._data["c"] == 0
         self._dims = self._data["dims"]
@@ -133,9 +133,15 @@ class Conic:
         points = [vertex] if vertex is not None else []
         points += [np.array(solution.x)] if solution is not None else []
         for point in points:
-            # A weight that has to be 0 comes back as noise, which some constraints cannot bear.
-            for floor in (0.0, 1e-12, 1e-10, 1e-8):
-                parts = [np.where(part > floor, part, 0.0) for part in self._split(point)]
+            # Weights near 0 are noise, but a logarithm may need them to be 0, or not to be.
+            for floor, fill in (
+                (0.0, 0.0),
+                (1e-14, 1e-14),
+                (1e-12, 0.0),
+                (1e-10, 0.0),
+                (1e-8, 0.0),
+            ):
+                parts = [np.where(part > floor, part, fill) for part in self._split(point)]
                 if all(abs(part.sum() - 1) < 1e-6 for part in parts):
                     priors = [part / part.sum() for part in parts]
                     if self._meets(priors, solution, FEASIBLE / 10 if point is vertex else None):

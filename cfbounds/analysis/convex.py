@@ -20,6 +20,7 @@ from cfbounds.analysis.response_functions import (
     require_one_cause,
 )
 from cfbounds.bounding.answers import TOLERANCE, start_clock
+from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.plan import Plan, Planner, Task
 from cfbounds.bounding.race import SIGNS, Standing, race
 from cfbounds.bounding.ratio import ZeroBottom
@@ -48,7 +49,6 @@ class ConvexProgram:
     """A query's program, over one prior for each free district that the query can see.
 
     - `priors`: a cvxpy variable for each district, with a weight for each response function.
-    - `constraints`: all that the model says of them.
     - `query`: the query's expression, which is `numerator / denominator`.
 
     Methods that take a `name` want any variable of the district, unless there is only one.
@@ -72,10 +72,14 @@ class ConvexProgram:
             district: cp.Variable(functions.count, nonneg=True, name="+".join(district))
             for district, functions in self._functions.items()
         }
-        self.constraints = [cp.sum(prior) == 1 for prior in self.priors.values()]
-        self.constraints += self._limit(rows)
+        self._own = (*(cp.sum(prior) == 1 for prior in self.priors.values()), *self._limit(rows))
         self.numerator, self.denominator = self._affine(ratio.top), self._affine(ratio.bottom)
         self.query = self._divide(ratio)
+
+    @property
+    def constraints(self) -> list[cp.Constraint]:
+        """All that the model says of the priors, as a new list."""
+        return list(self._own)
 
     def prior(self, name: str | None = None) -> cp.Variable:
         """Return the variable that holds one district's prior."""
@@ -132,12 +136,14 @@ class ConvexProgram:
             [ratio.bottom.constant],
         ]
         priors = list(self.priors.values())
-        solver = Conic(priors, self.constraints, extra, forms, self._point, clock)
+        solver = Conic(priors, self._own, extra, forms, self._point, clock)
         size = f"{forms.shape[1]:,} response functions, {len(extra):,} constraints of your own"
         plan = Plan("convex program", not self._space.skipped, self._planner.free, size)
         task = Task(plan, solver, ratio.bottom != ONE, min(ratio.bottom.values()) >= 0)
         standing, stopped = Standing(), "finished"
-        standing.prove(self._planner.range)
+        # The bounds without the constraints hold too, and are what a failure falls back on.
+        plain = self._model.bounds(show(self._query), time_limit=time_limit / 4)
+        standing.prove(Interval(plain.lower, plain.upper))
         try:
             with closing(race(task, standing, tolerance, clock)) as running:
                 for _ in running:
@@ -252,7 +258,7 @@ class ConvexProgram:
         import cvxpy as cp
 
         is_many = isinstance(given, Iterable) and not isinstance(given, str | cp.Expression)
-        constraints = list(given) if is_many else [given]  # type: ignore[arg-type]
+        constraints: list = list(given) if is_many else [given]  # type: ignore[arg-type]
         ours = {prior.id for prior in self.priors.values()}
         for constraint in constraints:
             if not isinstance(constraint, cp.Constraint):

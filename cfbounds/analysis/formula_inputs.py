@@ -1,4 +1,4 @@
-"""The probabilities that a model gives, as symbols, and the linear system that ties them to a query.
+"""A model's probabilities as symbols, and the linear system that ties them to a query.
 
 Nothing here reads a table's numbers, zeros or unseen settings, but for `numbers`.
 """

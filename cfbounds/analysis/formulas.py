@@ -75,7 +75,11 @@ class Formula:
         values: dict[str, float] = {}
         for name, term in self._inputs.items():
             share = self._conditions[name](values) if name in self._conditions else 1.0
-            if share > 0 and term_key(term) not in given:
+            if share < -TOLERANCE:
+                raise InfeasibleError(
+                    f"No model fits: the condition of {show(term)} has probability {share:.3g}."
+                )
+            if share > 1e-13 and term_key(term) not in given:
                 raise ModelError(
                     f"The formula needs {show(term)}, which is not given. Where a probability is "
                     "unknown, `bounds` finds the range over all its values."
@@ -100,9 +104,13 @@ class Formula:
 
     def as_dict(self) -> dict[str, Any]:
         """Return plain values, for JSON."""
-        parts = {"lower": self.lower, "upper": self.upper, "inequalities": self.inequalities}
-        found = {key: [item.as_dict() for item in items] for key, items in parts.items()}  # type: ignore[attr-defined]
-        return {"query": self.query, "inputs": self.inputs, **found}
+        return {
+            "query": self.query,
+            "inputs": self.inputs,
+            "lower": [term.as_dict() for term in self.lower],
+            "upper": [term.as_dict() for term in self.upper],
+            "inequalities": [row.as_dict() for row in self.inequalities],
+        }
 
     def __str__(self) -> str:
         lines = [self.query]
@@ -122,7 +130,8 @@ class Formula:
         return f"$${self.latex()}$$"
 
     def _read(self, source: Mapping[str, float]) -> dict[tuple, float]:
-        wanted, found = set(map(term_key, self._inputs.values())), {}
+        wanted = set(map(term_key, self._inputs.values()))
+        found: dict[tuple, float] = {}
         for text, value in source.items():
             term = read_query(text, self._model.knowledge.vocabulary)
             if not isinstance(term, tree.Term) or term_key(term) not in wanted:

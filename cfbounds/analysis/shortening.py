@@ -1,4 +1,4 @@
-"""Choose a short way to write a sum of inputs, among those that the inputs' relations make equal."""
+"""Write a sum of inputs in a short way, among those that the inputs' relations make equal."""
 
 from __future__ import annotations
 
