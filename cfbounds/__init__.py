@@ -1,5 +1,8 @@
 """Exact counterfactuals, and proven bounds where the model leaves them open."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from cfbounds.errors import (
     Error,
     InfeasibleError,
@@ -9,21 +12,42 @@ from cfbounds.errors import (
     QueryError,
 )
 from cfbounds.formats.datasets import read_data
+from cfbounds.knowledge.families import NoisyOr
 from cfbounds.language import standard as queries
 from cfbounds.linear_model import LinearModel
 from cfbounds.loading import load
 from cfbounds.model import Model
 
+if TYPE_CHECKING:
+    from cfbounds import plot
+    from cfbounds.bounding.result import Bounds
+
 __all__ = [
+    "Bounds",
     "Error",
     "InfeasibleError",
     "LimitError",
     "LinearModel",
     "Model",
     "ModelError",
+    "NoisyOr",
     "NotIdentifiedError",
     "QueryError",
     "load",
+    "plot",
     "queries",
     "read_data",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Load on first use the names that would slow every import."""
+    if name == "plot":
+        return _import_module("cfbounds.plot")
+    if name == "Bounds":
+        return _import_module("cfbounds.bounding.result").Bounds
+    raise AttributeError(f"module 'cfbounds' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

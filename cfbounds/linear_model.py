@@ -5,12 +5,12 @@ from __future__ import annotations
 import html
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
-import numpy as np
-
-from cfbounds import limits
+from cfbounds import formats, limits
 from cfbounds.errors import ModelError, QueryError, suggestion
+from cfbounds.formats.graphs import to_networkx
 from cfbounds.inference import gaussian
 from cfbounds.inference.gaussian import Normal
 from cfbounds.knowledge.linear import (
@@ -21,14 +21,31 @@ from cfbounds.knowledge.linear import (
 )
 from cfbounds.language import tree
 from cfbounds.language.parser import parse
-from cfbounds.language.printing import quote
+from cfbounds.language.printing import quote, show
 from cfbounds.language.resolve import Resolver, read_query
 
 if TYPE_CHECKING:
+    import networkx as nx
     import pandas as pd
+
+    from cfbounds.analysis.sampling import Seed
+    from cfbounds.bounding.plan import Plan
+    from cfbounds.bounding.result import Bounds
+    from cfbounds.bounding.solving import Watcher
 
 # Values by name, or equalities in the query language such as "X=1, Y(X=0) + H = 2".
 Evidence = Mapping[str, float] | str | None
+
+# What only a discrete `Model` has.
+_DISCRETE = frozenset(
+    {"assume", "with_data", "specify", "states", "knowledge", "problem"}
+    | {"sweep", "sweep_tables", "breakdown", "explain", "batch", "survey", "formula", "convex"}
+    | {"to_network", "to_pgmpy", "to_pyagrum"}
+)
+
+
+class DiscreteOnly(ModelError, AttributeError):
+    """A linear-Gaussian model was asked for a feature of discrete models."""
 
 
 class LinearModel:
@@ -75,9 +92,58 @@ class LinearModel:
         """
         return cls.of(system_from_matrix(coefficients, mean, covariance, names))
 
-    def evaluate(self, query: str) -> float:
-        """Return the value of a query made of E, Var and P terms."""
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables, in the order of the matrices."""
+        return self.system.names
+
+    @property
+    def parents(self) -> Mapping[str, tuple[str, ...]]:
+        """The variables in each one's equation."""
+        return MappingProxyType(self.system.graph.parents)
+
+    def evaluate(self, query: str, *, time_limit: float = 10.0) -> float:
+        """Return the value of a query made of E, Var and P terms.
+
+        Nothing is searched for, so `time_limit` only keeps the call the same as for `Model`.
+        """
         return gaussian.evaluate(self.system, read_query(query, self.system.vocabulary))
+
+    def bounds(
+        self,
+        query: str,
+        *,
+        time_limit: float = 10.0,
+        tolerance: float = 1e-6,
+        confidence: float | None = None,
+        progress: Watcher | None = None,
+    ) -> Bounds:
+        """Return the query's one value as sharp bounds. Both witnesses are this model."""
+        from cfbounds.bounding.answers import start_clock
+        from cfbounds.bounding.result import Bounds
+
+        clock = start_clock(time_limit, tolerance)
+        if confidence is not None:
+            raise QueryError("A confidence interval needs counts, and a linear model has no data.")
+        value = self.evaluate(query)
+        return Bounds(
+            query=show(read_query(query, self.system.vocabulary)),
+            lower=value,
+            upper=value,
+            attained=(value, value),
+            tolerance=tolerance,
+            plan=self.plan(query),
+            seconds=clock.elapsed,
+            stopped="finished",
+            _witnesses=lambda: (self, self),
+        )
+
+    def plan(self, query: str) -> Plan:
+        """Say how `bounds` would solve a query."""
+        from cfbounds.bounding.plan import Plan
+
+        read_query(query, self.system.vocabulary)
+        return Plan("exact linear-Gaussian inference", True)
 
     def predict(
         self, action: Mapping[str, float] | None = None, evidence: Evidence = None
@@ -116,24 +182,39 @@ class LinearModel:
         """Return the model in which the action's variables are constants."""
         return self.of(self.system.do(self._values(action, "An action")))
 
-    def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pd.DataFrame:
+    def twin_network(self, query: str, *, merged: bool = True) -> nx.DiGraph:
+        """Return the worlds of a query as one graph, with evidence, actions and noise marked."""
+        from cfbounds.analysis.twins import twin_network
+
+        noiseless = {name for name, variance in self.system.variances().items() if not variance}
+        parsed = read_query(query, self.system.vocabulary)
+        return twin_network(self.system.graph, noiseless, parsed, merged)
+
+    def to_networkx(self) -> nx.DiGraph:
+        """Return the graph. Correlated noises share a node whose `latent` is true."""
+        return to_networkx(self.system.graph)
+
+    def sample(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """Draw `n` units, one a row."""
         import pandas as pd
 
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise QueryError(f"The number of units must be a whole number from 0, not {n!r:.40}.")
-        limits.check(int(n) * len(self.system.names), limits.TABLE_ENTRIES, "values in one sample")
-        try:
-            rng = np.random.default_rng(seed)
-        except (TypeError, ValueError):
-            raise QueryError(f"The seed must be a whole number from 0, not {seed!r:.40}.") from None
+        from cfbounds.analysis.sampling import generator
+
+        rng = generator(n, len(self.system.names), seed)
         return pd.DataFrame(gaussian.sample(self.system, int(n), rng), columns=self.system.names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as a TOML file that loads back equal."""
-        from cfbounds import formats
-
         formats.write(self.system, path)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _DISCRETE:
+            what = "This" if name in ("knowledge", "problem") else f"`{name}`"
+            raise DiscreteOnly(
+                f"{what} is for discrete models. A linear-Gaussian model is fully specified by its "
+                "equations, so every query has one value: use `evaluate`."
+            )
+        raise AttributeError(f"'LinearModel' object has no attribute {name!r}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("Models are immutable.")
@@ -162,7 +243,7 @@ class LinearModel:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
 
     def _values(self, given: object, what: str) -> dict[str, float]:
         if not isinstance(given, Mapping):

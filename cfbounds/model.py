@@ -4,25 +4,47 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from cfbounds import formats
-from cfbounds.formats.datasets import read_data
-from cfbounds.formats.graphs import read_drawing
+from cfbounds.formats import arguments
+from cfbounds.formats.graphs import to_networkx
 from cfbounds.inference.laws import Laws
 from cfbounds.inference.point import point_value
-from cfbounds.knowledge.data import Data
-from cfbounds.knowledge.graph import Drawing
 from cfbounds.knowledge.knowledge import Knowledge, assemble
+from cfbounds.knowledge.tables import chancy_rows
 from cfbounds.language.resolve import read_query
 
 if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+    from cfbounds.analysis import batches, explanations, formulas, surveys, sweeps
+    from cfbounds.analysis import convex as programs
+    from cfbounds.analysis.sampling import Seed
+    from cfbounds.analysis.steps import Evidence, Posterior
     from cfbounds.bounding.plan import Plan
     from cfbounds.bounding.problem import Problem
     from cfbounds.bounding.result import Bounds
     from cfbounds.bounding.solving import Watcher
+    from cfbounds.inference.distribution import Distribution
+    from cfbounds.language.tree import State
+
+
+class _Analysis:
+    """A method that is the function of its name in a module of `analysis`, loaded on first use."""
+
+    def __init__(self, module: str) -> None:
+        self.module = f"cfbounds.analysis.{module}"
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Model | None, owner: type | None = None) -> Any:
+        return getattr(import_module(self.module), self.name).__get__(model, owner)
 
 
 class Model:
@@ -33,8 +55,8 @@ class Model:
 
     - `states`: each variable's states; otherwise they come from the rest, or are 0 and 1.
     - `latent`: variables of the graph that are hidden causes.
-    - `mechanisms`: an expression, a Python function of the parents, or a dict from those to
-      their probabilities.
+    - `mechanisms`: an expression, a Python function of the parents, a dict from those to their
+      probabilities, or a `NoisyOr`.
     - `tables`: P(variable | parents), as an array or as a dict of rows.
     - `data`: one table or a list; each is a frame, a path, or the result of `read_data`.
     - `assume`: statements in the query language.
@@ -57,15 +79,13 @@ class Model:
         data: object = (),
         assume: str | Iterable[str] = (),
     ) -> None:
-        drawing = Drawing() if graph is None else read_drawing(graph)
-        sources = data if isinstance(data, list | tuple) else [data]
         self.__dict__["knowledge"] = assemble(
-            replace(drawing, latent=(*drawing.latent, *_several(latent))),
+            arguments.drawing(graph, latent),
             states=states,
             mechanisms=mechanisms,
             tables=tables,
-            data=[table if isinstance(table, Data) else read_data(table) for table in sources],
-            assume=_several(assume),
+            data=arguments.tables(data),
+            assume=arguments.statements(assume),
         )
 
     @classmethod
@@ -75,6 +95,35 @@ class Model:
         model.__dict__["knowledge"] = knowledge
         return model
 
+    @classmethod
+    def from_pgmpy(cls, network: Any) -> Model:
+        """Read a pgmpy `DiscreteBayesianNetwork`."""
+        from cfbounds.formats.libraries import from_pgmpy
+
+        return cls.of(from_pgmpy(network))
+
+    @classmethod
+    def from_pyagrum(cls, network: Any) -> Model:
+        """Read a pyAgrum `BayesNet`."""
+        from cfbounds.formats.libraries import from_pyagrum
+
+        return cls.of(from_pyagrum(network))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables that a query may name. Hidden causes are not among them."""
+        return tuple(self.knowledge.states)
+
+    @property
+    def states(self) -> Mapping[str, tuple[State, ...]]:
+        """Each variable's states, in order."""
+        return MappingProxyType(self.knowledge.states)
+
+    @property
+    def parents(self) -> Mapping[str, tuple[str, ...]]:
+        """Each variable's parents, in the order of its table's axes."""
+        return MappingProxyType(self.knowledge.graph.parents)
+
     @cached_property
     def problem(self) -> Problem:
         """The compiled form that all this model's queries share."""
@@ -82,9 +131,24 @@ class Model:
 
         return Problem(self.knowledge)
 
-    def assume(self, *statements: str) -> Model:
-        """Return a new model that also meets these statements."""
-        return self.of(self.knowledge.assume(statements))
+    def assume(self, *statements: str | Iterable[str]) -> Model:
+        """Return a new model that also meets these statements, or lists of them."""
+        return self.of(self.knowledge.assume(arguments.statements(*statements)))
+
+    def with_data(self, *data: object) -> Model:
+        """Return a new model that also fits these data: frames, paths or results of `read_data`."""
+        return self.of(self.knowledge.with_data(arguments.tables(*data)))
+
+    def specify(self, choice: str | Mapping[str, str]) -> Model:
+        """Return the model in which tables become mechanisms, by a named choice.
+
+        "order-preserving" reads every row of a table at one shared quantile, and "independent"
+        draws each row afresh. One name applies to every variable without a mechanism; a dict
+        applies to its keys.
+        """
+        from cfbounds.analysis.networks import specify
+
+        return self.of(specify(self, choice))
 
     def evaluate(self, query: str, *, time_limit: float = 10.0) -> float:
         """Return a query's value, or raise `NotIdentifiedError` if the model leaves it open.
@@ -125,57 +189,122 @@ class Model:
 
         return find_plan(self.problem, read_query(query, self.knowledge.vocabulary))
 
-    def sweep(self, *args: Any, **kwargs: Any) -> Any:
-        """Bound a query at each value of the parameters of a statement."""
-        from cfbounds.analysis.sweeps import sweep
+    # These methods are the functions of `analysis` themselves, with their own signatures.
+    if TYPE_CHECKING:
+        sweep = sweeps.sweep
+        breakdown = sweeps.breakdown
+        sweep_tables = sweeps.sweep_tables
+        explain = explanations.explain
+        batch = batches.batch
+        survey = surveys.survey
+        formula = formulas.formula
+        convex = programs.convex
+    else:
+        sweep = _Analysis("sweeps")
+        breakdown = _Analysis("sweeps")
+        sweep_tables = _Analysis("sweeps")
+        explain = _Analysis("explanations")
+        batch = _Analysis("batches")
+        survey = _Analysis("surveys")
+        formula = _Analysis("formulas")
+        convex = _Analysis("convex")
 
-        return sweep(self, *args, **kwargs)
+    def abduct(
+        self, evidence: Evidence, *, variables: str | Iterable[str] | None = None
+    ) -> Posterior:
+        """Return the joint posterior of the response functions that the evidence reads.
 
-    def breakdown(self, *args: Any, **kwargs: Any) -> Any:
-        """Find the value of a statement's parameter at which a conclusion fails."""
-        from cfbounds.analysis.sweeps import breakdown
+        Evidence is a dict of states, or events as text. `variables` picks whose functions to keep.
+        """
+        from cfbounds.analysis.steps import abduct
 
-        return breakdown(self, *args, **kwargs)
+        return abduct(self, evidence, variables)
 
-    def sweep_tables(self, *args: Any, **kwargs: Any) -> Any:
-        """Bound a query while the entries of some tables move by up to given amounts."""
-        from cfbounds.analysis.sweeps import sweep_tables
+    def with_noise(self, noise: Posterior) -> Model:
+        """Return the model of the units that showed some evidence, from its `abduct`."""
+        from cfbounds.analysis.steps import with_noise
 
-        return sweep_tables(self, *args, **kwargs)
+        return self.of(with_noise(self, noise))
 
-    def explain(self, *args: Any, **kwargs: Any) -> Any:
-        """Say why the bounds are as wide as they are, and what would narrow them."""
-        from cfbounds.analysis.explanations import explain
+    def do(self, action: Mapping[str, State]) -> Model:
+        """Return the model in which the action's variables are constants."""
+        from cfbounds.analysis.steps import do
 
-        return explain(self, *args, **kwargs)
+        return self.of(do(self, action))
 
-    def batch(self, *args: Any, **kwargs: Any) -> Any:
-        """Bound many queries, in order. One that fails does not stop the rest."""
-        from cfbounds.analysis.batches import batch
+    def predict(
+        self, action: Mapping[str, State] | None = None, evidence: Evidence = None
+    ) -> Distribution:
+        """Return the joint law of all the variables under an action, given the evidence."""
+        from cfbounds.analysis.steps import predict
 
-        return batch(self, *args, **kwargs)
+        return predict(self, action, evidence)
 
-    def survey(self, *args: Any, **kwargs: Any) -> Any:
-        """Tabulate the bounds on necessity and sufficiency for causes and their effects."""
-        from cfbounds.analysis.surveys import survey
+    def joint(self, *variables: str, evidence: Evidence = None) -> Distribution:
+        """Return the joint law of variables from any worlds, such as "Y" and "Y(X=1)"."""
+        from cfbounds.analysis.steps import joint
 
-        return survey(self, *args, **kwargs)
+        return joint(self, variables, evidence)
 
-    def formula(self, *args: Any, **kwargs: Any) -> Any:
-        """Give the bounds of a linear problem as formulas in the input probabilities."""
-        from cfbounds.analysis.formulas import formula
+    def twin_network(self, query: str, *, merged: bool = True) -> nx.DiGraph:
+        """Return the worlds of a query as one graph, with evidence, actions and noise marked.
 
-        return formula(self, *args, **kwargs)
+        Merged, it has only what the query can see, and one node for copies that cannot differ.
+        """
+        from cfbounds.analysis.twins import twin_network
 
-    def convex(self, *args: Any, **kwargs: Any) -> Any:
-        """Hand out the linear program of a query as cvxpy objects."""
-        from cfbounds.analysis.convex import convex
+        knowledge = self.knowledge
+        noiseless = {name for name, m in knowledge.mechanisms.items() if not chancy_rows(m.table)}
+        parsed = read_query(query, knowledge.vocabulary)
+        return twin_network(knowledge.graph, noiseless, parsed, merged)
 
-        return convex(self, *args, **kwargs)
+    def sample(self, n: int, seed: Seed = None) -> pd.DataFrame:
+        """Draw `n` units, one a row. The model must fix every conditional table."""
+        from cfbounds.analysis.sampling import generator, sample
+
+        rng = generator(n, len(self.states), seed)
+        return sample(self.to_network().knowledge, int(n), rng)
+
+    def to_network(self) -> Model:
+        """Return the Bayesian network: the graph and every conditional table, and nothing else."""
+        from cfbounds.analysis.networks import to_network
+
+        return self.of(to_network(self))
+
+    def to_networkx(self) -> nx.DiGraph:
+        """Return the graph. Hidden causes are the nodes whose `latent` is true."""
+        return to_networkx(self.knowledge.graph)
+
+    def to_pgmpy(self) -> Any:
+        """Return the Bayesian network as a pgmpy `DiscreteBayesianNetwork`."""
+        from cfbounds.formats.libraries import to_pgmpy
+
+        return to_pgmpy(self.to_network().knowledge)
+
+    def to_pyagrum(self) -> Any:
+        """Return the Bayesian network as a pyAgrum `BayesNet`."""
+        from cfbounds.formats.libraries import to_pyagrum
+
+        return to_pyagrum(self.to_network().knowledge)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as TOML, which loads back equal, or as BIF."""
-        formats.write(self.knowledge, path)
+        """Write the model as TOML, which loads back equal, or its Bayesian network as BIF."""
+        formats.write((self.to_network() if formats.is_network(path) else self).knowledge, path)
+
+    def __repr__(self) -> str:
+        from cfbounds.formats.summary import headline
+
+        return f"<Model of {headline(self.knowledge)}>"
+
+    def __str__(self) -> str:
+        from cfbounds.formats.summary import as_text
+
+        return as_text(self.knowledge)
+
+    def _repr_html_(self) -> str:
+        from cfbounds.formats.summary import as_html
+
+        return as_html(self.knowledge)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("Models are immutable.")
@@ -190,7 +319,3 @@ class Model:
 
     def __hash__(self) -> int:
         return hash(frozenset(self.knowledge.states))
-
-
-def _several(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)

@@ -41,6 +41,11 @@ def write(model: Knowledge | LinearSystem, path: str | os.PathLike[str]) -> None
         write_text(file, import_module(_module(file, WRITERS, "writes")).write(model))
 
 
+def is_network(path: str | os.PathLike[str]) -> bool:
+    """Say whether a save to this path can hold only a Bayesian network."""
+    return suffix(as_path(path)) in WRITERS.keys() & NETWORK_READERS.keys()
+
+
 def _module(path: Path, modules: dict[str, str], verb: str) -> str:
     if suffix(path) not in modules:
         raise ModelError(f"cfbounds {verb} models in files that end in {', '.join(modules)}.")

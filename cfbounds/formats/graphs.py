@@ -1,14 +1,19 @@
-"""Graphs: as short text, as dagitty text, and from networkx."""
+"""Graphs: as short text, as dagitty text, and from networkx, and back."""
+
+from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfbounds import limits
 from cfbounds.errors import ModelError
 from cfbounds.formats.scanner import Scanner
-from cfbounds.knowledge.graph import Drawing
+from cfbounds.knowledge.graph import Drawing, Graph, confounder_name
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _PLAIN = re.compile(r"[\w.]+")
 _TOKEN = re.compile(
@@ -44,6 +49,32 @@ def write_group(names: Iterable[str]) -> str:
     """Write one or more names as one end of an edge."""
     words = [n if _PLAIN.fullmatch(n) else "'" + n.replace("'", "''") + "'" for n in names]
     return words[0] if len(words) == 1 else "{" + " ".join(words) + "}"
+
+
+def drawn_pair(graph: Graph, cause: str) -> tuple[str, ...] | None:
+    """Return the ends of the `<->` that a hidden cause stands for, or None if it has a name."""
+    children = graph.hidden[cause]
+    pairs = (children, children[::-1]) if len(children) == 2 else ()
+    return next((pair for pair in pairs if confounder_name(pair) == cause), None)
+
+
+def write_cause(graph: Graph, cause: str) -> str:
+    """Write the edges of a hidden cause."""
+    if pair := drawn_pair(graph, cause):
+        return f"{write_group(pair[:1])} <-> {write_group(pair[1:])}"
+    return f"{write_group([cause])} -> {write_group(graph.hidden[cause])}"
+
+
+def to_networkx(graph: Graph) -> nx.DiGraph:
+    """Return a new `DiGraph`, in which hidden causes are the nodes whose `latent` is true."""
+    import networkx as nx
+
+    found = nx.DiGraph()
+    found.add_nodes_from(graph.parents, latent=False)
+    found.add_nodes_from(graph.hidden, latent=True)
+    found.add_edges_from((parent, name) for name, own in graph.parents.items() for parent in own)
+    found.add_edges_from((cause, child) for cause, own in graph.hidden.items() for child in own)
+    return found
 
 
 def _from_networkx(graph: Any) -> Drawing:

@@ -15,6 +15,7 @@ from cfbounds.formats.datasets import read_data, read_rows
 from cfbounds.formats.files import naming, read_text, suffix
 from cfbounds.formats.graphs import read_drawing
 from cfbounds.knowledge.data import Data
+from cfbounds.knowledge.families import Independent, NoisyOr
 from cfbounds.knowledge.graph import Drawing
 from cfbounds.knowledge.knowledge import Knowledge, assemble
 from cfbounds.knowledge.mechanisms import Responses
@@ -35,6 +36,7 @@ _TEXT: _Kind = ("text in quotes", lambda value: isinstance(value, str))
 _TEXTS: _Kind = ('a list of texts, such as ["a", "b"]', _all(str))
 _TABLE: _Kind = ("a table", lambda value: isinstance(value, dict))
 _LISTS: _Kind = ("a list of lists", _all(list))
+_NUMBER: _Kind = ("a number", lambda value: type(value) in (int, float))
 _VERSION: _Kind = ("a whole number from 1", lambda value: type(value) is int and value > 0)
 _DISCRETE = {
     "format": _VERSION,
@@ -53,8 +55,10 @@ _NOISE = {"variance": _TABLE, "covariance": _LISTS}
 _ROLES = {"count": _TEXT, "probability": _TEXT, "given": _TEXTS, "do": _TEXTS, "selected": _TABLE}
 _DATA = {"file": _TEXT, "columns": _TEXTS, "rows": _LISTS} | _ROLES
 _RESPONSES = {"parents": _TEXTS, "functions": ("a list of { weight, outputs }", _all(dict))}
+_NOISY_OR = {"noisy_or": _TABLE, "leak": _NUMBER, "active": _TABLE}
+_INDEPENDENT = {"independent": ("a list of rows", lambda value: isinstance(value, list))}
 _FUNCTION = {
-    "weight": ("a number", lambda value: type(value) in (int, float)),
+    "weight": _NUMBER,
     "outputs": ("a list of states", lambda value: isinstance(value, list)),
 }
 # tomllib takes memory that grows as the square of the number of parts in a dotted key.
@@ -183,11 +187,17 @@ def _extend(
 def _mechanism(name: str, given: object) -> object:
     if not isinstance(given, dict):
         return given
+    where = f"the mechanism of {name}"
+    if isinstance(given.get("noisy_or"), dict):
+        _check(given, _NOISY_OR, where)
+        return NoisyOr(given["noisy_or"], given.get("leak", 0.0), given.get("active", {}))
+    if isinstance(given.get("independent"), list):
+        _check(given, _INDEPENDENT, where)
+        return Independent(given["independent"])
     if not any(isinstance(value, list) for value in given.values()):
         if any(isinstance(value, dict) for value in given.values()):
             raise ModelError(f'In the mechanism of {name}, quote a key with a dot, as in "0.5".')
         return given
-    where = f"the mechanism of {name}"
     _check(given, _RESPONSES, where)
     functions = given.get("functions", [])
     for function in functions:

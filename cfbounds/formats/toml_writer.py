@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfbounds import limits
-from cfbounds.formats.graphs import write_group
+from cfbounds.formats.graphs import drawn_pair, write_cause, write_group
 from cfbounds.formats.toml_reader import FORMAT
 from cfbounds.knowledge.data import Data
-from cfbounds.knowledge.graph import Graph, confounder_name
+from cfbounds.knowledge.families import IndependentRows, NoisyGate
+from cfbounds.knowledge.graph import Graph
 from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.wording import short_names
 from cfbounds.language.printing import quote, show
 from cfbounds.language.tree import State
 
@@ -58,40 +60,48 @@ def _discrete(knowledge: Knowledge) -> Iterator[str]:
     yield from (f"{_key(name)} = {_list(states)}" for name, states in knowledge.states.items())
     if knowledge.tables:
         yield "\n[tables]"
-    for name in knowledge.tables:
-        yield from _table(knowledge, name)
-    for name in knowledge.mechanisms:
-        yield from _mechanism(knowledge, name)
+    for name, entries in knowledge.tables.items():
+        yield from _table(knowledge, name, _key(name), entries)
+    for name, mechanism in knowledge.mechanisms.items():
+        yield f"\n[mechanisms.{_key(name)}]"
+        if isinstance(mechanism, IndependentRows):
+            yield from _table(knowledge, name, "independent", mechanism.table)
+        elif isinstance(mechanism, NoisyGate):
+            yield from _noisy_or(knowledge, mechanism)
+        else:
+            yield from _mechanism(knowledge, name)
     for table in knowledge.data:
         yield from _data(table)
 
 
 def _graph(graph: Graph) -> Iterator[str]:
-    lines, latent = [], []
+    lines = []
     for name, parents in graph.parents.items():
         lines.append((f"{write_group(parents)} -> " if parents else "") + write_group([name]))
-    for name, children in graph.hidden.items():
-        pairs = (children, children[::-1]) if len(children) == 2 else ()
-        if pair := next((pair for pair in pairs if confounder_name(pair) == name), None):
-            lines.append(f"{write_group(pair[:1])} <-> {write_group(pair[1:])}")
-        else:
-            lines.append(f"{write_group([name])} -> {write_group(children)}")
-            latent.append(name)
+    lines += [write_cause(graph, cause) for cause in graph.hidden]
     yield from ('graph = """', *(_value(line)[1:-1] for line in lines), '"""')
-    if latent:
+    if latent := [cause for cause in graph.hidden if not drawn_pair(graph, cause)]:
         yield f"latent = {_list(latent)}"
 
 
-def _table(knowledge: Knowledge, name: str) -> Iterator[str]:
-    table, parents = knowledge.tables[name], knowledge.graph.parents[name]
+def _table(knowledge: Knowledge, name: str, key: str, table: np.ndarray) -> Iterator[str]:
+    parents = knowledge.graph.parents[name]
     if not parents:
-        yield f"{_key(name)} = {_list(table.tolist())}"
+        yield f"{key} = {_list(table.tolist())}"
         return
-    yield f"{_key(name)} = ["
+    yield f"{key} = ["
     rows = table.reshape(-1, table.shape[-1]).tolist()
     for row, setting in zip(rows, _settings(knowledge, parents), strict=True):
         yield f"  {_list(row, '  ')},  {_comment(setting)}"
     yield "]"
+
+
+def _noisy_or(knowledge: Knowledge, gate: NoisyGate) -> Iterator[str]:
+    written = gate.written(knowledge.graph.parents[gate.name], knowledge.states)
+    for key, entries in (("noisy_or", written.strengths), ("active", written.active)):
+        if pairs := [f"{_key(name)} = {_value(value)}" for name, value in entries.items()]:
+            yield f"{key} = {{ {', '.join(pairs)} }}"
+    yield f"leak = {written.leak!r}"
 
 
 def _mechanism(knowledge: Knowledge, name: str) -> Iterator[str]:
@@ -100,7 +110,6 @@ def _mechanism(knowledge: Knowledge, name: str) -> Iterator[str]:
     limits.check(mechanism.outputs.size, limits.TABLE_ENTRIES, what)
     states, weights = knowledge.states[name], mechanism.weights.tolist()
     outputs = mechanism.outputs.reshape(len(weights), -1)
-    yield f"\n[mechanisms.{_key(name)}]"
     if not parents and len(np.unique(outputs)) == len(weights):
         for index, weight in zip(outputs[:, 0].tolist(), weights, strict=True):
             yield f"{_key(str(states[index]))} = {weight!r}"
@@ -113,28 +122,11 @@ def _mechanism(knowledge: Knowledge, name: str) -> Iterator[str]:
         yield from (_comment(f"  {setting}") for setting in _settings(knowledge, parents))
     yield "functions = ["
     texts = [_value(state) for state in states]
-    notes = _notes(knowledge, name)
+    notes = short_names(mechanism.outputs, name, parents, knowledge.states)
     for weight, row, note in zip(weights, outputs, notes, strict=True):
         listed = _wrap([texts[index] for index in row.tolist()], "  ")
         yield f"  {{ weight = {weight!r}, outputs = {listed} }},{note and '  ' + _comment(note)}"
     yield "]"
-
-
-def _notes(knowledge: Knowledge, name: str) -> list[str]:
-    """Describe in words each response function that is a constant, or that follows one parent."""
-    outputs, states = knowledge.mechanisms[name].outputs, knowledge.states[name]
-    flat = outputs.reshape(len(outputs), -1)
-    notes = [""] * len(flat)
-    axes: Sequence[np.ndarray] = np.indices(outputs.shape[1:], sparse=True)
-    for parent, axis in zip(knowledge.graph.parents[name], axes, strict=True):
-        if knowledge.states[parent] == states:
-            opposite = {"the opposite of": 1 - axis} if len(states) == 2 else {}
-            for words, values in {"the same as": axis, **opposite}.items():
-                for index in np.flatnonzero((outputs == values).reshape(flat.shape).all(axis=1)):
-                    notes[index] = f"{words} {quote(parent)}"
-    for index in np.flatnonzero((flat == flat[:, :1]).all(axis=1)):
-        notes[index] = f"always {quote(states[flat[index, 0]])}"
-    return notes
 
 
 def _data(table: Data) -> Iterator[str]:

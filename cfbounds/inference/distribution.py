@@ -108,7 +108,11 @@ def joint_distribution(
     weights = np.exp(logs - logs.max())
     cells = np.argsort(-weights.round(14), kind="stable")
     cells = cells[weights[cells] > 0]
-    places = dict(zip(scope, np.unravel_index(cells, network.shape(scope)), strict=True)) if scope else {}
+    places = (
+        dict(zip(scope, np.unravel_index(cells, network.shape(scope)), strict=True))
+        if scope
+        else {}
+    )
     codes = np.empty((len(cells), len(targets)), dtype=np.int32)
     for column, source in enumerate(sources):
         codes[:, column] = np.array(network.domain(source))[places.get(source, 0)]

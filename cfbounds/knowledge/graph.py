@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -117,9 +117,7 @@ def project(drawing: Drawing, latent: Collection[str]) -> Graph:
                 reached[parent][name] = None
     hidden = {name: tuple(children) for name, children in reached.items()}
     for pair in drawing.confounded:
-        name = confounder_name(pair)
-        while name in parents or name in hidden:
-            name += "_"
+        name = unused(confounder_name(pair), parents, hidden)
         hidden[name] = tuple({c: None for end in pair for c in reached.get(end, (end,))})
     graph = Graph(
         {
@@ -137,6 +135,13 @@ def project(drawing: Drawing, latent: Collection[str]) -> Graph:
 def confounder_name(pair: Iterable[str]) -> str:
     """Return the name of the hidden cause that `<->` draws."""
     return "U_" + "_".join(pair)
+
+
+def unused(name: str, *taken: Container[str]) -> str:
+    """Lengthen a name until it is a new one."""
+    while any(name in names for names in taken):
+        name += "_"
+    return name
 
 
 def _reach(

@@ -10,11 +10,13 @@ import numpy as np
 
 from cfbounds.errors import ModelError, suggestion
 from cfbounds.knowledge.data import Data, labels_shown, states_shown
+from cfbounds.knowledge.families import make_recipe
 from cfbounds.knowledge.graph import Drawing, Graph, project
-from cfbounds.knowledge.mechanisms import Mechanism, Recipe
+from cfbounds.knowledge.mechanisms import Mechanism
 from cfbounds.knowledge.states import make_states, states_seen
 from cfbounds.knowledge.tables import make_table
 from cfbounds.language import tree
+from cfbounds.language.printing import show
 from cfbounds.language.resolve import read_statement
 from cfbounds.language.tree import Expression, State
 from cfbounds.language.vocabulary import Vocabulary
@@ -34,6 +36,9 @@ class Knowledge:
     data: tuple[Data, ...] = ()  # bound to `states`
     assumptions: tuple[Expression, ...] = ()  # resolved
     unordered: frozenset[str] = frozenset()  # labelled by data, in no declared order
+    undeclared: frozenset[str] = (
+        frozenset()
+    )  # whose states come from data, or are 0 and 1 by default
 
     def __eq__(self, other: object) -> bool:
         fields = ("graph", "states", "mechanisms", "data", "assumptions", "unordered")
@@ -68,6 +73,25 @@ class Knowledge:
         added = tuple(read_statement(text, self.vocabulary) for text in statements)
         return replace(self, assumptions=self.assumptions + added)
 
+    def with_data(self, tables: Sequence[Data]) -> Knowledge:
+        """Return this knowledge with more data, as if they had been there from the start.
+
+        Undeclared states follow the data, unless a table or a mechanism is laid out over them.
+        """
+        if not tables:
+            return self
+        data, built = (*self.data, *tables), {*self.tables, *self.mechanisms}
+        loose = self.undeclared.difference(built, *(self.graph.parents[name] for name in built))
+        shown, states, unordered = _shown(data, self.states), dict(self.states), self.unordered
+        for name in _shown(tables, loose):
+            states[name], is_ordered = _states_from_data(name, shown[name])
+            unordered = unordered - {name} if is_ordered else unordered | {name}
+        bound = tuple(table.bind(states) for table in data)
+        knowledge = replace(self, states=states, data=bound, assumptions=(), unordered=unordered)
+        knowledge = knowledge.assume(map(show, self.assumptions))
+        _check_columns(knowledge, tables, {*shown, *built, *(states.keys() - self.undeclared)})
+        return knowledge
+
 
 def assemble(
     drawing: Drawing,
@@ -92,7 +116,9 @@ def assemble(
     _check_names(names)
     latent = [n for n in drawing.latent if not (n in declared or n in mechanisms or n in tables)]
     observed = names.keys() - set(latent)
-    recipes = {name: Recipe(name, given, observed, declared) for name, given in mechanisms.items()}
+    recipes = {
+        name: make_recipe(name, given, observed, declared) for name, given in mechanisms.items()
+    }
     edges = [(parent, name) for name, recipe in recipes.items() for parent in recipe.parents]
     drawn = {*drawing.nodes, *mechanisms, *(parent for parent, _ in edges)}
     for name in (*drawing.latent, *(names if drawn else ())):
@@ -111,10 +137,8 @@ def assemble(
                 found[name] = states_seen(name, (*found[name], *labels_shown(name, shown[name])))
                 built[name], _ = recipes[name].build(graph.parents[name], vocabulary)
         elif name in shown and name not in found:
-            found[name] = states_shown(name, shown[name])
-            labels = {str(state).casefold() for state in found[name]}
-            ordered = labels in _NATURAL_PAIRS or all(name in t.ordered for t in shown[name])
-            if vocabulary.is_labelled(name) and not ordered:
+            found[name], is_ordered = _states_from_data(name, shown[name])
+            if not is_ordered:
                 unordered.add(name)
         elif name not in found:
             found[name] = _states_from_table(name, tables.get(name), graph.parents[name])
@@ -126,6 +150,7 @@ def assemble(
         {name: make_table(name, t, graph.parents[name], found) for name, t in tables.items()},
         tuple(table.bind(found) for table in data),
         unordered=frozenset(unordered),
+        undeclared=frozenset(graph.parents).difference(declared, mechanisms, tables),
     ).assume(assume)
     if data:
         _check_columns(knowledge, data, {*shown, *declared, *mechanisms, *tables})
@@ -148,6 +173,15 @@ def _shown(data: Sequence[Data], names: Collection[str]) -> dict[str, list[Data]
             if name in names:
                 shown.setdefault(name, []).append(table)
     return shown
+
+
+def _states_from_data(name: str, tables: Sequence[Data]) -> tuple[tuple[State, ...], bool]:
+    """Return the states that a variable's columns show, and whether their order means anything."""
+    states = states_shown(name, tables)
+    natural = (
+        not isinstance(states[0], str) or {str(s).casefold() for s in states} in _NATURAL_PAIRS
+    )
+    return states, natural or all(name in table.ordered for table in tables)
 
 
 def _states_from_table(name: str, table: object, parents: tuple[str, ...]) -> tuple[State, ...]:

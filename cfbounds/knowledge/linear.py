@@ -13,6 +13,7 @@ import numpy as np
 
 from cfbounds import limits
 from cfbounds.errors import ModelError, QueryError, listing, suggestion
+from cfbounds.knowledge.graph import Graph, confounder_name, unused
 from cfbounds.knowledge.tables import frozen
 from cfbounds.language import tree
 from cfbounds.language.parser import parse
@@ -51,6 +52,16 @@ class LinearSystem:
     def vocabulary(self) -> Vocabulary:
         """What queries about this system may name."""
         return Vocabulary(dict.fromkeys(self.names, ()))
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The graph, which may have cycles. Correlated noises share a hidden cause."""
+        names = self.names
+        parents = (tuple(names[i] for i in np.flatnonzero(row)) for row in self.coefficients)
+        hidden: dict[str, tuple[str, ...]] = {}
+        for first, second, _ in self.covariances():
+            hidden[unused(confounder_name((first, second)), self.index, hidden)] = first, second
+        return Graph(dict(zip(names, parents, strict=True)), hidden)
 
     @cached_property
     def index(self) -> dict[str, int]:

@@ -19,6 +19,11 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def chancy_rows(table: np.ndarray) -> int:
+    """Count the rows that allow several states. With at most one, a table is a whole mechanism."""
+    return int(np.count_nonzero(np.count_nonzero(table, axis=-1) > 1))
+
+
 def table_shape(
     name: str, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
 ) -> tuple[int, ...]:

@@ -10,14 +10,21 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
-    """Return the caller's axes, or those of a new figure of `size` inches."""
+def require_matplotlib() -> None:
+    """Say how to install matplotlib, if it is missing."""
     try:
-        from matplotlib.axes import Axes
+        import matplotlib  # noqa: F401
     except ImportError:
         raise Error(
             'Pictures need matplotlib. In the folder of cfbounds, run: pip install ".[plot]"'
         ) from None
+
+
+def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """Return the caller's axes, or those of a new figure of `size` inches."""
+    require_matplotlib()
+    from matplotlib.axes import Axes
+
     if ax is None:
         from matplotlib import pyplot
 

@@ -1,0 +1,136 @@
+"""Between a model and its Bayesian network: the tables that it fixes, and named mechanisms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cfbounds.errors import LimitError, ModelError, listing, suggestion
+from cfbounds.formats.networks import network_tables
+from cfbounds.inference.clock import Clock, Timeout
+from cfbounds.inference.laws import Laws
+from cfbounds.knowledge.families import IndependentRows
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.mechanisms import Mechanism, order_preserving
+from cfbounds.knowledge.tables import frozen
+
+if TYPE_CHECKING:
+    from cfbounds.bounding.space.space import Space
+    from cfbounds.model import Model
+
+_SECONDS = 60.0  # for finding out whether any model fits
+_CHOICES: dict[str, Callable[[str, np.ndarray], Mechanism]] = {
+    "order-preserving": lambda _, table: order_preserving(table),
+    "independent": IndependentRows,
+}
+
+
+def is_plain(knowledge: Knowledge) -> bool:
+    """Say whether each part of the knowledge is about one variable's own mechanism."""
+    confounded = {name for children in knowledge.graph.hidden.values() for name in children}
+    entangled = knowledge.tables.keys() & {*confounded, *knowledge.mechanisms}
+    return not (knowledge.data or knowledge.assumptions or entangled)
+
+
+def checked_space(model: Model) -> Space:
+    """Return a space that holds every model that fits, or raise `InfeasibleError` if none does."""
+    from cfbounds.bounding.conflicts import infeasible
+    from cfbounds.bounding.space.constraints import Misfit
+
+    problem, clock = model.problem, Clock(_SECONDS)
+    try:
+        problem.attempt(lambda: problem.check(clock), clock)
+        return problem.stages(clock)[0].space
+    except Misfit as misfit:
+        raise infeasible(problem.knowledge, misfit, clock) from None
+    except Timeout:
+        raise LimitError(f"Checking that a model fits took more than {_SECONDS:g} s.") from None
+
+
+def fixed_laws(model: Model) -> Laws:
+    """Return the mechanisms and tables that all the fitting models share, from any source."""
+    knowledge = model.knowledge
+    if is_plain(knowledge) and not knowledge.graph.hidden:
+        return Laws(knowledge.graph, knowledge.states, knowledge.mechanisms, knowledge.tables)
+    return checked_space(model).laws
+
+
+def to_network(model: Model) -> Knowledge:
+    """Keep only the graph and every variable's conditional table."""
+    laws = fixed_laws(model)
+    network = Knowledge(laws.graph, laws.states, unordered=model.knowledge.unordered)
+    if not laws.graph.hidden:
+        network = replace(network, tables={name: _table(laws, name) for name in laws.states})
+    return replace(network, tables=network_tables(network))
+
+
+def specify(model: Model, choice: str | Mapping[str, str]) -> Knowledge:
+    """Give variables the mechanisms that a named choice makes of their tables."""
+    knowledge = model.knowledge
+    chosen = _read_choice(knowledge, choice)
+    laws, mechanisms = fixed_laws(model), dict(knowledge.mechanisms)
+    for name, kind in chosen.items():
+        if others := [other for other in laws.district(name) if other != name]:
+            raise ModelError(
+                f"{name} shares a hidden cause with {listing(others)}, so its table does not give "
+                "it a mechanism. The witnesses of `bounds` are fully specified models that fit."
+            )
+        table = _table(laws, name, " To choose for some variables only, pass a dict of them.")
+        if table.ndim == 1:  # with one row there is nothing to choose
+            kind = "order-preserving"
+        elif kind == "order-preserving" and name in knowledge.unordered and table.shape[-1] > 2:
+            raise ModelError(
+                f"The states of {name} come from data and have no order to preserve. List them, "
+                "from low to high, under `states`."
+            )
+        mechanisms[name] = _CHOICES[kind](name, table)
+    tables = {name: table for name, table in knowledge.tables.items() if name not in chosen}
+    if len(mechanisms) < len(knowledge.states) or laws.graph.hidden:
+        return replace(knowledge, mechanisms=mechanisms, tables=tables)
+    # The tables settle all that data can say, but an assumption may span worlds.
+    whole = Knowledge(laws.graph, laws.states, mechanisms, unordered=knowledge.unordered)
+    if knowledge.assumptions:
+        assumed = model.of(replace(whole, assumptions=knowledge.assumptions))
+        if checked_space(assumed).skipped:
+            return assumed.knowledge
+    return whole
+
+
+def _read_choice(knowledge: Knowledge, choice: object) -> dict[str, str]:
+    if not isinstance(choice, str | Mapping):
+        raise ModelError(
+            f"A choice is one of {listing(_CHOICES)}, or a dict from variables to those, "
+            f"not {choice!r:.40}."
+        )
+    for kind in [choice] if isinstance(choice, str) else choice.values():
+        if not isinstance(kind, str) or kind not in _CHOICES:
+            raise ModelError(
+                f"Unknown choice {kind!r:.40}. The choices are {listing(_CHOICES)}."
+                + suggestion(kind, _CHOICES)
+            )
+    if isinstance(choice, str):
+        return {name: choice for name in knowledge.states if name not in knowledge.mechanisms}
+    for name in choice:
+        if name not in knowledge.states:
+            raise ModelError(f"Unknown variable {name!r}.{suggestion(name, knowledge.states)}")
+        if name in knowledge.mechanisms:
+            raise ModelError(f"{name} has a mechanism. Use `to_network` to keep only its table.")
+    return dict(choice)
+
+
+def _table(laws: Laws, name: str, advice: str = "") -> np.ndarray:
+    """Return a variable's whole table, or name a row that is not known."""
+    table, parents = laws.table(name), laws.graph.parents[name]
+    if table is not None and not np.isnan(table).any():
+        return frozen(table.copy())
+    given = ""
+    if table is not None and parents:
+        row = zip(parents, np.argwhere(np.isnan(table))[0][:-1], strict=True)
+        given = " given " + ", ".join(f"{parent}={laws.states[parent][i]}" for parent, i in row)
+    raise ModelError(
+        f"This model is not a complete Bayesian network: it does not give the probabilities of "
+        f"{name}{given}.{advice}"
+    )

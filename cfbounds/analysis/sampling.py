@@ -1,0 +1,53 @@
+"""Random units from a model, as a pandas frame."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.errors import QueryError
+from cfbounds.knowledge.knowledge import Knowledge
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    Seed = int | np.random.Generator | None
+
+
+def generator(n: int, variables: int, seed: Seed) -> np.random.Generator:
+    """Check the size and the seed of a sample, and return its source of randomness."""
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise QueryError(f"The number of units must be a whole number from 0, not {n!r:.40}.")
+    limits.check(int(n) * variables, limits.TABLE_ENTRIES, "values in one sample")
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise QueryError(f"The seed must be a whole number from 0, not {seed!r:.40}.") from None
+
+
+def sample(network: Knowledge, n: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Draw units from a complete Bayesian network. Labels become categorical columns."""
+    import pandas as pd
+
+    drawn: dict[str, np.ndarray] = {}
+    for name in network.graph.order:
+        edges = network.tables[name].cumsum(axis=-1)
+        edges /= edges[..., -1:]
+        setting = tuple(drawn[parent] for parent in network.graph.parents[name])
+        uniform, top = rng.random(n), edges.shape[-1] - 1
+        # One bisection for all the units, each in its own row.
+        low, high = np.zeros(n, dtype=np.int32), np.full(n, top, dtype=np.int32)
+        for _ in range(top.bit_length()):
+            middle = (low + high) // 2
+            above = uniform >= edges[(*setting, middle)]
+            low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
+        drawn[name] = low
+    columns = {
+        name: pd.Categorical.from_codes(drawn.pop(name), states, name not in network.unordered)
+        if network.vocabulary.is_labelled(name)
+        else np.array(states)[drawn.pop(name)]
+        for name, states in network.states.items()
+    }
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,262 @@
+"""Abduction, action and prediction for discrete models, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cfbounds import limits
+from cfbounds.analysis.networks import checked_space, fixed_laws, is_plain
+from cfbounds.errors import ModelError, NotIdentifiedError, QueryError, listing, suggestion
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.distribution import Distribution, joint_distribution
+from cfbounds.inference.laws import Laws
+from cfbounds.inference.scene import Payoff
+from cfbounds.knowledge.graph import Graph, unused
+from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.mechanisms import Mechanism, order_preserving
+from cfbounds.knowledge.states import position
+from cfbounds.knowledge.tables import chancy_rows, frozen
+from cfbounds.knowledge.wording import function_names
+from cfbounds.language import tree
+from cfbounds.language.parser import parse
+from cfbounds.language.resolve import Resolver
+from cfbounds.language.tree import State
+
+if TYPE_CHECKING:
+    from cfbounds.model import Model
+
+# States by name, or events in the query language such as "X=1, Y(X=0) > 0".
+Evidence = Mapping[str, State] | str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Distribution):
+    """The joint distribution of some variables' response functions, given evidence.
+
+    `prior` holds each case's probability before the evidence.
+    """
+
+    prior: np.ndarray
+    functions: tuple[np.ndarray, ...]  # for each part, the outputs of the functions in `labels`
+    source: Knowledge  # the model whose noise this is
+    omitted: tuple[str, ...]  # variables whose noise the evidence may bear on, but is left out
+
+    def _figures(self) -> dict[str, np.ndarray]:
+        return {"prior": self.prior, "posterior": self.probabilities}
+
+
+def abduct(model: Model, evidence: Evidence, variables: str | Iterable[str] | None) -> Posterior:
+    """Condition the noise on evidence. By default, keep all the noise that the evidence reads."""
+    knowledge = model.knowledge
+    given, laws = _events(knowledge, evidence), fixed_laws(model)
+    read = set().union(*(_ancestors(knowledge.graph, v) for e in given for v in tree.variables(e)))
+    noisy = [name for name in knowledge.graph.sorted(read) if _is_noisy(laws, name)]
+    names = noisy if variables is None else _names(knowledge, variables)
+    priors = {name: _distinct(_mechanism(laws, name)) for name in names}
+
+    parents, states, mechanisms = dict(laws.graph.parents), dict(laws.states), dict(laws.mechanisms)
+    roots = []
+    for name, prior in priors.items():
+        roots.append(root := unused(f"noise of {name}", states, laws.graph.hidden))
+        _add_noise(parents, states, mechanisms, root, prior.weights, {name: prior.outputs})
+    explicit = Laws(
+        Graph(parents, laws.graph.hidden), states, mechanisms, laws.tables, laws.factors
+    )
+    what = "joint response functions (ask about fewer with `variables=`)"
+    law = joint_distribution(explicit, names, [tree.Variable(r) for r in roots], given, what)
+
+    before = np.ones(len(law.codes))
+    for prior, codes in zip(priors.values(), law.codes.T, strict=True):
+        before *= prior.weights[codes]
+    labels = tuple(
+        tuple(function_names(prior.outputs, name, laws.graph.parents[name], laws.states))
+        for name, prior in priors.items()
+    )
+    functions = tuple(prior.outputs for prior in priors.values())
+    omitted = tuple(name for name in noisy if name not in priors)
+    return Posterior(
+        law.names,
+        labels,
+        law.codes,
+        law.probabilities,
+        frozen(before),
+        functions,
+        knowledge,
+        omitted,
+    )
+
+
+def with_noise(model: Model, noise: Posterior) -> Knowledge:
+    """Give the noise its posterior. Its parts are dependent, so one new root picks them all."""
+    if not isinstance(noise, Posterior) or noise.source != model.knowledge:
+        raise ModelError("The noise must be a posterior that this model's `abduct` returned.")
+    if noise.omitted:
+        raise ModelError(
+            f"This posterior leaves out the noise of {listing(noise.omitted)}, which the evidence "
+            "reads too. Call `abduct` without `variables`."
+        )
+    knowledge = _by_variable(model, "with_noise")
+    if not noise.names:
+        return knowledge
+    limits.check(len(noise.codes), limits.STATES, "cases in the noise of one model")
+    outputs = {}
+    for name, functions, codes in zip(noise.names, noise.functions, noise.codes.T, strict=True):
+        entries = len(codes) * functions[0].size * len(knowledge.states[name])
+        limits.check(entries, limits.TABLE_ENTRIES, f"entries in the table of {name}")
+        outputs[name] = functions[codes]
+    graph = knowledge.graph
+    parents, states, known = dict(graph.parents), dict(knowledge.states), dict(knowledge.mechanisms)
+    root = unused("noise", states, graph.hidden)
+    _add_noise(parents, states, known, root, noise.probabilities, outputs)
+    tables = {name: table for name, table in knowledge.tables.items() if name not in outputs}
+    graph = Graph(parents, graph.hidden)
+    return replace(knowledge, graph=graph, states=states, mechanisms=known, tables=tables)
+
+
+def do(model: Model, action: Mapping[str, State]) -> Knowledge:
+    """Cut the action's variables from their causes, and make them constants."""
+    held = _positions(model.knowledge, action, "An action")
+    knowledge = _by_variable(model, "do")
+    graph = knowledge.graph
+    left = {u: tuple(c for c in children if c not in held) for u, children in graph.hidden.items()}
+    constants = {
+        name: Mechanism(np.ones(1), frozen(np.array([place])), len(knowledge.states[name]))
+        for name, place in held.items()
+    }
+    return replace(
+        knowledge,
+        graph=Graph(
+            {**graph.parents, **dict.fromkeys(held, ())},
+            {cause: children for cause, children in left.items() if len(children) > 1},
+        ),
+        mechanisms={**knowledge.mechanisms, **constants},
+        tables={name: table for name, table in knowledge.tables.items() if name not in held},
+    )
+
+
+def predict(model: Model, action: Mapping[str, State] | None, evidence: Evidence) -> Distribution:
+    """Return the joint distribution of all the variables under an action, given evidence."""
+    knowledge = model.knowledge
+    held = _positions(knowledge, {} if action is None else action, "An action")
+    settings = tuple(
+        tree.Setting(v, tree.Constant(knowledge.states[v][i])) for v, i in held.items()
+    )
+    names = tuple(knowledge.states)
+    targets = [tree.Variable(name, settings) for name in names]
+    what = "cases in one distribution (ask about fewer variables with `joint`)"
+    return joint_distribution(fixed_laws(model), names, targets, _events(knowledge, evidence), what)
+
+
+def joint(model: Model, variables: Sequence[str], evidence: Evidence) -> Distribution:
+    """Return the joint distribution of variables from any worlds, given evidence."""
+    knowledge, targets = model.knowledge, []
+    if not variables:
+        raise QueryError("Give at least one variable, such as 'Y(X=1)'.")
+    for text in variables:
+        node, resolver = parse(text), Resolver(text, knowledge.vocabulary)
+        if not isinstance(target := resolver.value(node), tree.Variable):
+            resolver.fail(node, "Expected one variable, such as Y or Y(X=1).")
+        targets.append(target)
+    given = _events(knowledge, evidence)
+    what = "cases in one distribution"
+    return joint_distribution(fixed_laws(model), variables, targets, given, what)
+
+
+def _by_variable(model: Model, method: str) -> Knowledge:
+    """Restate the knowledge as mechanisms and tables, which outlast a change to other variables."""
+    knowledge = model.knowledge
+    if is_plain(knowledge):
+        return knowledge
+    space = checked_space(model)
+    laws, is_whole = space.laws, not (space.components or space.skipped or space.laws.factors)
+    for name, table in laws.tables.items():
+        low, high = space.ranges[name]
+        spare = 1 - np.nansum(table, axis=-1, keepdims=True)
+        is_whole &= not (np.isnan(table) & ((low > 1e-12) | (high < spare - 1e-12))).any()
+    if not is_whole or len(model.problem.stages(Clock())) > 1:
+        raise ModelError(
+            f"`{method}` changes a model one mechanism at a time, but this model's data or "
+            "assumptions say more than its tables can hold. Write the action and the evidence in "
+            "a query, as in P(Y(X=1)=1 | X=0), or take these steps in a witness."
+        )
+    tables = {name: frozen(table.copy()) for name, table in laws.tables.items()}
+    return replace(knowledge, tables=tables, data=(), assumptions=(), undeclared=frozenset())
+
+
+def _add_noise(
+    parents: dict[str, tuple[str, ...]],
+    states: dict[str, tuple[State, ...]],
+    mechanisms: dict[str, Mechanism],
+    root: str,
+    weights: np.ndarray,
+    outputs: Mapping[str, np.ndarray],
+) -> None:
+    """Add a root whose state `f` gives each variable of `outputs` its function number `f`."""
+    parents[root], states[root] = (), tuple(range(len(weights)))
+    mechanisms[root] = Mechanism(weights, frozen(np.arange(len(weights))), len(weights))
+    for name, functions in outputs.items():
+        parents[name] = (root, *parents[name])
+        mechanisms[name] = Mechanism(np.ones(1), functions[None], len(states[name]))
+
+
+def _ancestors(graph: Graph, variable: tree.Variable) -> set[str]:
+    """Return the variables whose mechanisms decide a variable in its world."""
+    held = {setting.name: setting.value for setting in variable.action}
+    reached = graph.ancestors([variable.name], cut=held)
+    nested = (value for name, value in held.items() if name in reached)
+    inner = [_ancestors(graph, value) for value in nested if isinstance(value, tree.Variable)]
+    return reached.difference(held).union(*inner)
+
+
+def _is_noisy(laws: Laws, name: str) -> bool:
+    table = laws.table(name)
+    return table is None or chancy_rows(table) > 0
+
+
+def _mechanism(laws: Laws, name: str) -> Mechanism:
+    """Return a variable's mechanism. A table fixes it if at most one row is left to chance."""
+    if len(laws.district(name)) == 1:
+        if name in laws.mechanisms:
+            return laws.mechanisms[name]
+        table = laws.table(name)
+        if table is not None and not np.isnan(table).any() and chancy_rows(table) <= 1:
+            return order_preserving(table)
+    raise NotIdentifiedError(
+        f"Abduction needs the prior over the response functions of {name}, which the model leaves "
+        "open. Choose one with `specify`, or use a witness of `bounds`."
+    )
+
+
+def _distinct(mechanism: Mechanism) -> Mechanism:
+    """Merge equal functions, and drop those of weight 0."""
+    used = mechanism.weights > 0
+    outputs, kind = np.unique(mechanism.outputs[used], axis=0, return_inverse=True)
+    return Mechanism(np.bincount(kind.ravel(), mechanism.weights[used]), outputs, mechanism.size)
+
+
+def _names(knowledge: Knowledge, given: object) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str) or name not in knowledge.states:
+            raise QueryError(f"Unknown variable {name!r:.80}.{suggestion(name, knowledge.states)}")
+    return list(dict.fromkeys(names))
+
+
+def _positions(knowledge: Knowledge, given: object, what: str) -> dict[str, int]:
+    if not isinstance(given, Mapping):
+        raise QueryError(f"{what} must map names to states, not {given!r:.40}.")
+    try:
+        return {v: position(v, knowledge.states[v], given[v]) for v in _names(knowledge, given)}
+    except ModelError as error:
+        raise QueryError(str(error)) from None
+
+
+def _events(knowledge: Knowledge, evidence: Evidence) -> Payoff:
+    if isinstance(evidence, str):
+        return tree.conjuncts(Resolver(evidence, knowledge.vocabulary).event(parse(evidence)))
+    seen = _positions(knowledge, {} if evidence is None else evidence, "Evidence that is not text")
+    return tuple(tree.equals(name, knowledge.states[name][place]) for name, place in seen.items())
