@@ -26,6 +26,9 @@ def workers(jobs: int) -> Iterator[Executor | None]:
     # A forked worker would inherit the locks of the solvers' threads.
     pool = ProcessPoolExecutor(min(jobs, _MOST), get_context("spawn"), _ignore_interrupts)
     try:
+        with _interrupts_held():
+            for _ in range(min(jobs, _MOST)):
+                pool.submit(int)  # starts a worker
         yield pool
     except BaseException:
         for worker in set(active_children()) - others:
@@ -33,6 +36,19 @@ def workers(jobs: int) -> Iterator[Executor | None]:
         raise
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Hold back Ctrl-C. A worker inherits that, so it is quiet even while it is still starting."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _ignore_interrupts() -> None:
