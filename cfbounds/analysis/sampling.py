@@ -44,10 +44,11 @@ def sample(network: Knowledge, n: int, rng: np.random.Generator) -> pd.DataFrame
             above = uniform >= edges[(*setting, middle)]
             low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
         drawn[name] = low
-    columns = {
-        name: pd.Categorical.from_codes(drawn.pop(name), states, name not in network.unordered)
-        if network.vocabulary.is_labelled(name)
-        else np.array(states)[drawn.pop(name)]
-        for name, states in network.states.items()
-    }
+    columns: dict[str, object] = {}
+    for name, states in network.states.items():
+        if network.vocabulary.is_labelled(name):
+            labels, is_ordered = pd.Index(list(map(str, states))), name not in network.unordered
+            columns[name] = pd.Categorical.from_codes(drawn[name], labels, is_ordered)
+        else:
+            columns[name] = np.array(states)[drawn[name]]
     return pd.DataFrame(columns, copy=False)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfbounds import limits
+from cfbounds.analysis import arguments
 from cfbounds.analysis.networks import checked_space, fixed_laws, is_plain
-from cfbounds.errors import ModelError, NotIdentifiedError, QueryError, listing, suggestion
+from cfbounds.errors import ModelError, NotIdentifiedError, QueryError, listing
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.distribution import Distribution, joint_distribution
 from cfbounds.inference.laws import Laws
@@ -55,7 +56,7 @@ def abduct(model: Model, evidence: Evidence, variables: str | Iterable[str] | No
     given, laws = _events(knowledge, evidence), fixed_laws(model)
     read = set().union(*(_ancestors(knowledge.graph, v) for e in given for v in tree.variables(e)))
     noisy = [name for name in knowledge.graph.sorted(read) if _is_noisy(laws, name)]
-    names = noisy if variables is None else _names(knowledge, variables)
+    names = noisy if variables is None else arguments.variables(knowledge, variables)
     priors = {name: _distinct(_mechanism(laws, name)) for name in names}
 
     parents, states, mechanisms = dict(laws.graph.parents), dict(laws.states), dict(laws.mechanisms)
@@ -238,19 +239,14 @@ def _distinct(mechanism: Mechanism) -> Mechanism:
     return Mechanism(np.bincount(kind.ravel(), mechanism.weights[used]), outputs, mechanism.size)
 
 
-def _names(knowledge: Knowledge, given: object) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    for name in names:
-        if not isinstance(name, str) or name not in knowledge.states:
-            raise QueryError(f"Unknown variable {name!r:.80}.{suggestion(name, knowledge.states)}")
-    return list(dict.fromkeys(names))
-
-
 def _positions(knowledge: Knowledge, given: object, what: str) -> dict[str, int]:
     if not isinstance(given, Mapping):
         raise QueryError(f"{what} must map names to states, not {given!r:.40}.")
     try:
-        return {v: position(v, knowledge.states[v], given[v]) for v in _names(knowledge, given)}
+        return {
+            v: position(v, knowledge.states[v], given[v])
+            for v in arguments.variables(knowledge, given)
+        }
     except ModelError as error:
         raise QueryError(str(error)) from None
 

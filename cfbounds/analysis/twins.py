@@ -46,7 +46,8 @@ def twin_network(
             causes[copy] = naming.causes(copy)
             stack += causes[copy]
             limits.check(len(causes), limits.EDGES, "nodes in a twin network")
-    twin, names = nx.DiGraph(query=show(query)), {copy: show(copy) for copy in causes}
+    twin: nx.DiGraph = nx.DiGraph(query=show(query))
+    names = {copy: show(copy) for copy in causes}
     readers: dict[str, list[str]] = {}
     for copy, node in names.items():
         is_held = any(setting.name == copy.name for setting in copy.action)

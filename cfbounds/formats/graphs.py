@@ -69,7 +69,7 @@ def to_networkx(graph: Graph) -> nx.DiGraph:
     """Return a new `DiGraph`, in which hidden causes are the nodes whose `latent` is true."""
     import networkx as nx
 
-    found = nx.DiGraph()
+    found: nx.DiGraph = nx.DiGraph()
     found.add_nodes_from(graph.parents, latent=False)
     found.add_nodes_from(graph.hidden, latent=True)
     found.add_edges_from((parent, name) for name, own in graph.parents.items() for parent in own)

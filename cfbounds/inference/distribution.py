@@ -51,7 +51,9 @@ class Distribution:
         import pandas as pd
 
         parts = zip(self.names, self.labels, self.codes.T, strict=True)
-        columns = {name: pd.Index(labels).take(codes) for name, labels, codes in parts}
+        columns: dict[str, object] = {
+            name: pd.Index(labels).take(codes) for name, labels, codes in parts
+        }
         for heading, figures in self._figures().items():
             while heading in columns:
                 heading += "_"

@@ -37,11 +37,11 @@ class Family(Mechanism):
         raise NotImplementedError
 
     @property
-    def weights(self) -> np.ndarray:  # type: ignore[override]
+    def weights(self) -> np.ndarray:
         return self._listed[0]
 
     @property
-    def outputs(self) -> np.ndarray:  # type: ignore[override]
+    def outputs(self) -> np.ndarray:
         return self._listed[1]
 
     @cached_property

@@ -72,6 +72,7 @@ def _depths(graph: nx.DiGraph) -> dict[str, int]:
     for row, edge in zip(drops, graph.edges, strict=True):
         row[sorted(rank[node] for node in edge)] = 1, -1
     depths = linprog(drops.sum(axis=0) + 1e-4, -drops, -np.ones(len(drops))).x
+    assert depths is not None  # the ranks themselves are a solution
     return {node: round(depths[rank[node]]) for node in graph}
 
 
@@ -116,7 +117,8 @@ def _spread(
     """Move each node towards its neighbours, as near as its layer's order and room allow."""
     from scipy.optimize import isotonic_regression
 
-    packed, x = [], {}
+    packed = []
+    x: dict[Hashable, float] = {}
     for row in layers:
         sizes = np.array([room[node] for node in row])
         packed.append(sizes.cumsum() - sizes / 2 - sizes.sum() / 2)

@@ -8,7 +8,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.readwrite import BIFReader, BIFWriter, NETWriter, XDSLWriter, XMLBIFWriter
 
-from cfbounds import ModelError, formats
+from cfbounds import Model, ModelError, formats
 from cfbounds.formats.graphs import read_drawing
 from cfbounds.formats.libraries import from_pgmpy, from_pyagrum, to_pgmpy, to_pyagrum
 from cfbounds.knowledge.knowledge import assemble
@@ -102,3 +102,9 @@ def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyagrum", None)
     with pytest.raises(ModelError, match="pip install pyagrum"):
         to_pyagrum(GARDEN)
+
+
+def test_models_convert_with_tables_from_statements():
+    model = Model("A -> B", assume=["P(A=1) = 0.25", "P(B=1 | A=0) = 0", "P(B=1 | A=1) = 0.5"])
+    assert Model.from_pgmpy(model.to_pgmpy()) == model.to_network()
+    assert Model.from_pyagrum(model.to_pyagrum()) == model.to_network()
