@@ -47,7 +47,9 @@ def confidence_region(problem: Problem, level: float, relevant: set[str]) -> Pro
     ]
     tails = sum(_tails(conditional) for conditional in kept if conditional.sampled)
     error = (1 - level) / max(tails, 1)
-    return Problem(problem.knowledge, [_widen(c, error) if c.sampled else c for c in kept])
+    return Problem(
+        problem.knowledge, [_widen(c, error) if c.sampled else c for c in kept], relaxed=True
+    )
 
 
 def _tails(conditional: Conditional) -> int:

@@ -22,7 +22,6 @@ from cfbounds.bounding.programs.program import Program
 from cfbounds.bounding.result import Bounds, show_interval
 from cfbounds.bounding.solvers.progress import Progress, finish
 from cfbounds.bounding.solving import Interrupted, Solving
-from cfbounds.bounding.space.conditionals import Conditional
 from cfbounds.bounding.space.constraints import Constraint, Misfit
 from cfbounds.bounding.space.expansion import expand
 from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
@@ -40,14 +39,7 @@ _CLEAR = 1e-6  # a limit this far out of reach needs no solver to refuse it
 
 
 class Variant(Problem):
-    """A problem that, if no model fits, says so without searching for the smallest conflict.
-
-    `conditionals`, if given, stand in for all that the tables and data say, and are never refitted.
-    """
-
-    def __init__(self, knowledge: Knowledge, conditionals: Sequence[Conditional] | None = None):
-        super().__init__(knowledge, conditionals)
-        self._relaxed_only = False  # witnesses must respect the hidden causes as they are drawn
+    """A problem that, if no model fits, says so without searching for the smallest conflict."""
 
     def attempt(self, work: Callable[[], Result], clock: Clock) -> Result:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +18,10 @@ from cfbounds.bounding.space.expansion import combine, expand
 from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
 from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided.program_block import ProgramBlock
-from cfbounds.bounding.twosided.relaxed import Relaxed
 from cfbounds.bounding.twosided.schedule import find_schedule
 from cfbounds.bounding.twosided.solver import TwoSided
 from cfbounds.bounding.twosided.sweeps import Chain
+from cfbounds.bounding.twosided.truncated import Sums, Truncated
 from cfbounds.errors import LimitError, listing
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.elimination import eliminate
@@ -67,6 +67,7 @@ class Task:
     positive: bool = True  # whether the bottom is never negative
     witnessed: bool = True  # whether the solver's points are models that fit
     covers: Collection[District] = ()  # the districts that those points give priors for
+    is_wide: bool = False  # whether its first bound may be slow to come, or loose
 
 
 class Planner:
@@ -114,7 +115,7 @@ class Planner:
             with suppress(LimitError):
                 if task := method():
                     return task
-        return Task(Plan("term by term", False, self.free))
+        return Task(Plan("term by term", False, self.free), is_wide=True)
 
     @cached_property
     def ratio(self) -> Ratio:
@@ -177,29 +178,36 @@ class Planner:
             joint.positive,
             whole,
             covers,
+            schedule.total > 2**23,
         )
 
     def _relaxed(self) -> Task | None:
         if (joint := self._joint) is None:
             return None
-        solver = Relaxed(
-            self.space,
-            joint.network,
-            joint.selector,
-            joint.quantities,
-            joint.constants,
-            joint.log,
-            self.clock,
-        )
+        sums = Sums(joint.network, joint.selector, joint.quantities, joint.constants, joint.log)
         size = f"{len(joint.network.domains) - 1} nodes, too wide to eliminate"
-        plan = Plan("two-sided, with tables of bounded size", False, self.free, size)
-        return Task(plan, solver, joint.is_ratio, joint.positive, solver.is_whole)
+        plan = Plan("outer sweep with tables of bounded size", False, self.free, size)
+        return Task(
+            plan,
+            Truncated(self.space, sums, self.clock),
+            joint.is_ratio,
+            joint.positive,
+            False,
+            is_wide=True,
+        )
 
 
-def plain_range(quantity: tree.Expression) -> Interval:
-    """Return the range that follows from each mean lying between 0 and 1."""
+def plain_range(
+    quantity: tree.Expression, ranges: Mapping[Mean, Interval] | None = None
+) -> Interval:
+    """Return the range that follows from the means' own, which are from 0 to 1 if not given."""
     return fold(
-        quantity, lambda leaf: Interval(0.0, 1.0) if isinstance(leaf, Mean) else Interval.at(leaf)
+        quantity,
+        lambda leaf: (
+            (ranges or {}).get(leaf, Interval(0.0, 1.0))
+            if isinstance(leaf, Mean)
+            else Interval.at(leaf)
+        ),
     )
 
 

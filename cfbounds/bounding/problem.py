@@ -55,13 +55,20 @@ class Problem:
     """Usually one stage is the whole problem.
 
     With overlapping hidden causes, or empty cells that tie tables together, a relaxed stage gives
-    quick bounds, and a second gives the witnesses and, if it is exact, the sharp bounds.
+    quick bounds, and a second gives the witnesses and, if it is exact, the sharp bounds. With
+    `relaxed` there is only the first, for callers that want no witnesses. `conditionals`, if given,
+    stand in for all that the tables and data say, and are never refitted.
     """
 
-    def __init__(self, knowledge: Knowledge, conditionals: Sequence[Conditional] | None = None):
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        conditionals: Sequence[Conditional] | None = None,
+        relaxed: bool = False,
+    ):
         self.knowledge = simplify(knowledge)
         self.notes: tuple[str, ...] = ()
-        self.is_fitted = self._relaxed_only = conditionals is not None
+        self.is_fitted, self._relaxed_only = conditionals is not None, relaxed
         self._conditionals = conditionals
         self._stages: list[Stage] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -50,8 +51,8 @@ def race(
 ) -> Generator[None]:
     """Improve the standing, yielding after each step, until both ends are closed or spent.
 
-    Each end first gets a turn long enough for a quick answer; turns then grow, so that neither
-    starves the other and neither is interrupted often.
+    Turns start at one step and then grow, so that neither end starves the other, and a solver
+    that both share is not made to change course often.
     """
     assert task.solver is not None
     ends: dict[int, Iterator[End]] = {}
@@ -63,20 +64,27 @@ def race(
                 if task.is_ratio
                 else maximize_top(task.solver, sign, tolerance)
             )
-            ends[sign] = stack.enter_context(closing(end))  # type: ignore[type-var]
-        turn = 0.0
-        while ends:
-            for sign, end in list(ends.items()):
-                watch = Clock(min(turn, clock.left / 3))
-                for bound, value, point in end:
-                    if proves and bound < standing.bounds[sign]:
-                        standing.bounds[sign] = bound
-                    if value is not None and task.witnessed:
-                        standing.attain(sign * value, point)
-                    yield
-                    if watch.left < 0 or standing.gap(sign) <= tolerance:
-                        break
-                else:
-                    del ends[sign]
-            ends = {sign: end for sign, end in ends.items() if standing.gap(sign) > tolerance}
-            turn = max(2 * turn, 0.25)
+            ends[sign] = stack.enter_context(closing(end))
+        spent = dict.fromkeys(SIGNS, 0.0)
+        for turn in itertools.count():
+            # An end's claim to time grows with the digits that it lacks.
+            claims = {
+                s: math.log(min(standing.gap(s), 1) / tolerance) + 1
+                for s in ends
+                if standing.gap(s) > tolerance
+            }
+            if not claims:
+                return
+            sign = min(claims, key=lambda s: spent[s] / max(claims[s], 1))
+            watch = Clock(0 if turn < 4 else min(sum(spent.values()) / 2, clock.left / 4))
+            for bound, value, point in ends[sign]:
+                if proves and bound < standing.bounds[sign]:
+                    standing.bounds[sign] = bound
+                if value is not None and task.witnessed:
+                    standing.attain(sign * value, point)
+                yield
+                if watch.left < 0 or standing.gap(sign) <= tolerance:
+                    break
+            else:
+                del ends[sign]
+            spent[sign] += watch.elapsed

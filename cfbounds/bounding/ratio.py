@@ -6,7 +6,8 @@ the proofs of the solvers carry over, and it serves the nonlinear ones too.
 """
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ import numpy as np
 from cfbounds.bounding.solvers.progress import Maximiser
 
 _ROUNDING = 1e-14  # an excess this small, relative to the bottom's largest value, is rounding
-_UNSEEN = 1e-9  # so is a bottom this small, and its ratio means nothing
+_ZERO = 1e-13  # solvers scale their bottoms so that one this small is rounding
+_UNSEEN = 1e-9  # a bottom this small, relative to the largest, gives a ratio that means nothing
 
 
 class End(NamedTuple):
@@ -29,7 +31,7 @@ class ZeroBottom(Exception):
     """Proven: the bottom is 0 in every model."""
 
 
-def maximize_top(solver: Maximiser, sign: int, tolerance: float) -> Iterator[End]:
+def maximize_top(solver: Maximiser, sign: int, tolerance: float) -> Generator[End]:
     """Maximise `sign * top`."""
     for bound, values, point in solver.maximize(np.array([sign, 0.0]), 0.9 * tolerance):
         yield End(bound, None if values is None else sign * float(values[0]), point)
@@ -37,70 +39,80 @@ def maximize_top(solver: Maximiser, sign: int, tolerance: float) -> Iterator[End
 
 def maximize_ratio(
     solver: Maximiser, sign: int, tolerance: float, known: tuple[float, float], positive: bool
-) -> Iterator[End]:
+) -> Generator[End]:
     """Maximise `sign * top / bottom`, which lies in `known`, over the models where it is defined.
 
     `positive` says that the bottom is never negative.
     """
-    low, high = known  # the greatest value is somewhere between
-    attained, most = -math.inf, 0.0
+    search = _Search(solver, sign, known[1])
+    largest = yield from search.run(0, 1, 1e-9, lambda bound, _: search.most > 0.5 * bound > 0)
+    least = -(yield from search.run(0, -1, 1e-9, search.has_floor))
+    if largest <= _ZERO and (positive or least >= -_ZERO):
+        raise ZeroBottom
+    side = 1
+    if not positive and least < -_ZERO:
+        if largest > _ZERO:  # the bottom may change sign, and then the ratio has no limit
+            return
+        side, least = -1, -largest
+    least = least if least > _UNSEEN * search.most else 0.0
+
+    failed = known[0]  # the highest trial that could be neither proven nor beaten
+    while search.bound - max(search.attained, failed) > tolerance:
+        before = search.attained
+        trial = before + 0.9 * tolerance if before > failed else (failed + search.bound) / 2
+        if not math.isfinite(trial):
+            return
+        noise = _ROUNDING * search.most * (1 + abs(trial))
+        beaten = trial + 0.2 * min(search.bound - trial, 1 + abs(trial))
+        settled = partial(search.settles, noise, beaten)
+        slack = max(0.05 * tolerance * least, noise)
+        excess = yield from search.run(side * sign, -side * trial, slack, settled, (trial, least))
+        if excess <= noise:
+            search.bound = min(search.bound, trial)
+            yield End(search.bound)
+        elif search.attained <= before + 1e-3 * tolerance:
+            failed = trial
+
+
+class _Search:
+    """The proven `bound` on the ratio, its best `attained` value, and the `most` bottom seen."""
+
+    def __init__(self, solver: Maximiser, sign: int, bound: float) -> None:
+        self.solver, self.sign = solver, sign
+        self.bound, self.attained, self.most = bound, -math.inf, 0.0
 
     def run(
-        top: float, bottom: float, slack: float, enough: Callable[[float], bool]
+        self,
+        top: float,
+        bottom: float,
+        slack: float,
+        enough: Callable[[float, int], bool],
+        trial: tuple[float, float] = (0.0, 0.0),
     ) -> Generator[End, None, float]:
-        """Maximise a weighted sum until its bound is `enough`, noting each ratio on the way."""
-        nonlocal attained, most
+        """Maximise a weighted sum until its bound is `enough`, and return that bound.
+
+        `trial` is the ratio that the sum tests, and a positive limit under the bottom if known.
+        """
         proven = math.inf
-        for bound, values, point in solver.maximize(np.array([top, bottom]), slack):
-            proven, ratio = min(proven, bound), None
-            if values is not None:
-                most = max(most, abs(float(values[1])))
-                if abs(values[1]) > max(_UNSEEN * most, 1e-13):
-                    ratio = sign * float(values[0] / values[1])
-                    attained = max(attained, ratio)
-            yield End(high, ratio, point)
-            if enough(proven):
+        for steps, found in enumerate(self.solver.maximize(np.array([top, bottom]), slack)):
+            proven, ratio = min(proven, found.bound), None
+            if trial[1]:
+                self.bound = min(self.bound, trial[0] + max(proven, 0) / trial[1])
+            if found.values is not None:
+                above, below = map(float, found.values)
+                self.most = max(self.most, abs(below))
+                if abs(below) > max(_UNSEEN * self.most, _ZERO):
+                    ratio = self.sign * above / below
+                    self.attained = max(self.attained, ratio)
+            yield End(self.bound, ratio, found.point)
+            if enough(proven, steps):
                 break
         return proven
 
-    def patient(rounds: int) -> Callable[[float], bool]:
-        left = iter(range(rounds, -1, -1))
-        return lambda _: next(left, 0) == 0
+    def has_floor(self, bound: float, steps: int) -> bool:
+        """Say whether a bound on minus the bottom is good enough, or not worth more work."""
+        return -bound > 0.2 * self.most > 0 or steps > 60
 
-    largest = yield from run(0, 1, 1e-9, lambda bound: most > 0.5 * bound > 0)
-    least = -(yield from run(0, -1, 1e-9, lambda bound, wait=patient(40): wait(bound)))  # type: ignore[misc]
-    side = 1
-    if max(largest, -least) <= 1e-13 or (positive and largest <= 1e-13):
-        raise ZeroBottom
-    if not positive and least < -1e-13:
-        if largest > 1e-13:  # the bottom changes sign, so the ratio can be unbounded
-            return
-        side, least, largest = -1, -largest, -least
-    least = least if least > _UNSEEN * largest else 0.0
-
-    failed = low  # the highest trial that could be neither proven nor beaten
-    while high - max(attained, failed) > tolerance:
-        before = attained
-        if attained > failed:
-            trial = attained + 0.9 * tolerance
-        elif math.isfinite(failed) and math.isfinite(high):
-            trial = (failed + high) / 2
-        else:
-            return
-        noise = _ROUNDING * largest * (1 + abs(trial))
-        slack = max(0.05 * tolerance * least, noise)
-        excess = yield from run(
-            side * sign,
-            -side * trial,
-            slack,
-            lambda bound, t=trial, n=noise: (
-                bound <= n or attained > t + (high - t if math.isfinite(high) else 1) * 0.2
-            ),  # type: ignore[misc]
-        )
-        if excess <= noise:
-            high = min(high, trial)
-        elif least:
-            high = min(high, trial + excess / least)
-        yield End(high)
-        if excess > noise and attained <= before + 1e-3 * tolerance:
-            failed = trial
+    def settles(self, noise: float, beaten: float, bound: float, _: int) -> bool:
+        """Say whether a trial is proven, or so far beaten that a higher one should be tried."""
+        return bound <= noise or self.attained > beaten

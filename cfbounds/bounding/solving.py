@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from cfbounds.bounding.conflicts import infeasible
+from cfbounds.bounding.frechet import frechet_range
 from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.plan import Plan, Planner, Task, plain_range
 from cfbounds.bounding.problem import Problem, Stage
@@ -25,7 +26,6 @@ from cfbounds.inference.scene import ImpossibleEvidence, Mean, as_means, means
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.language import tree
 from cfbounds.language.printing import show
-from cfbounds.language.values import fold
 
 # Called after each step with the proven interval and the attained one; True stops the search.
 Watcher = Callable[[tuple[float, float], tuple[float, float]], bool | None]
@@ -108,6 +108,10 @@ class Solving:
         if stage.proves:
             self.method = self._qualified(task, stage)
             standing.prove(planner.range)
+        ranges = dict.fromkeys(planner.networks, Interval(0.0, 1.0))
+        for mean in ranges if task.is_wide and stage.proves else ():
+            ranges[mean] = frechet_range(stage.space.laws, mean, self.clock)
+            standing.prove(plain_range(planner.quantity, ranges))
         # The solver itself shows that a model fits the districts that it covers.
         covered = [d for d in task.covers if stage.space.component(d)] if stage.proves else []
         rest_fits = self.problem.check(self.clock, covered)
@@ -125,7 +129,7 @@ class Solving:
                     if until.left < 0:
                         return
         elif planner.networks:
-            yield from self._term_by_term(stage, planner)
+            yield from self._term_by_term(stage, planner, ranges)
         else:
             standing.attain(planner.range.low, dict)
 
@@ -154,9 +158,10 @@ class Solving:
             if self.wrap is None and self.standing.proven.high <= self.standing.proven.low:
                 return
 
-    def _term_by_term(self, stage: Stage, planner: Planner) -> Iterator[None]:
+    def _term_by_term(
+        self, stage: Stage, planner: Planner, ranges: dict[Mean, Interval]
+    ) -> Iterator[None]:
         """Bound each mean alone. Interval arithmetic on those is valid, but rarely sharp."""
-        ranges = dict.fromkeys(planner.networks, Interval(0.0, 1.0))
         for done, mean in enumerate(ranges):
             task, own = Planner(stage.space, mean, self.clock).task(), Standing()
             own.prove(ranges[mean])
@@ -164,10 +169,7 @@ class Solving:
             for _ in race(task, own, self.tolerance, until) if task.solver else ():
                 ranges[mean] = own.proven
                 if stage.proves:
-                    leaf = lambda part: (
-                        ranges[part] if isinstance(part, Mean) else Interval.at(part)
-                    )
-                    self.standing.prove(fold(planner.quantity, leaf))
+                    self.standing.prove(plain_range(planner.quantity, ranges))
                 yield
                 if until.left < 0:
                     break

@@ -51,7 +51,7 @@ def make_witness(
         return value, lambda: specify(space, baseline | point())
     priors = baseline | point()
     anchors = [
-        baseline | _positive(space, condition, clock)
+        priors | _positive(space, condition, clock)
         for condition in space.conditions
         if condition.value(partial(_probability, space, priors)) < 1e-13
     ]
@@ -60,7 +60,7 @@ def make_witness(
         anchors.append({d: prior for d, prior in priors.items() if d not in free_tables})
     for last in (False, True):
         if anchors:
-            shares = [(_TRACE, priors | a if last else a) for a in anchors]
+            shares = [(_TRACE, anchor) for anchor in anchors]
             priors = mix(space, [(1 - _TRACE * len(anchors), priors), *shares])
         model = specify(space, priors)
         laws = Laws.of(model)
@@ -70,7 +70,7 @@ def make_witness(
             return point_value(laws, query, clock), partial(lambda built: built, model)
         except ImpossibleEvidence:
             givens = dict.fromkeys(mean.given for mean in planner.scenes if mean.given)
-            anchors = [] if last else [_evidence(space, given, clock) for given in givens]
+            anchors = [] if last else [priors | _evidence(space, given, clock) for given in givens]
         except (QueryError, LimitError):
             break
     return None

@@ -12,6 +12,7 @@ from cfbounds.inference.factors import Factor, Scope, log_product, product, size
 from cfbounds.inference.ordering import Order, find_order
 
 _SMALLEST = 1e-140  # the product of two entries above this cannot underflow
+_STEPS_A_SECOND = 2e8  # past this, the time is better spent on a method that can finish
 _UNIT = Factor((), np.ones(()))
 
 
@@ -30,7 +31,10 @@ def eliminate(
     clock = clock or Clock()
     sizes = sizes_of(factors)
     order = find_order((factor.scope for factor in factors), sizes, keep, clock)
-    limits.check(order.total, limits.ELIMINATION_STEPS, "steps in exact inference")
+    affordable = max(clock.left, 0.1) * _STEPS_A_SECOND
+    limits.check(
+        order.total, int(min(limits.ELIMINATION_STEPS, affordable)), "steps in exact inference"
+    )
     if order.largest <= limits.TABLE_ENTRIES:
         try:
             return _run(factors, order, keep, clock, logs=False)

@@ -10,6 +10,7 @@ from scipy import sparse
 from cfbounds.bounding.programs.circuit import Circuit, Wire
 from cfbounds.bounding.programs.program import Program
 from cfbounds.bounding.solvers.bilinear import Bilinear
+from cfbounds.bounding.solvers.polytope import Listed
 from cfbounds.bounding.space.priors import Priors
 
 
@@ -104,11 +105,13 @@ class Lifted:
     def _ranges(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Bound every wire. A form adds at most one column's entry from each clique."""
         least, most = np.zeros(self.size), np.ones(self.size)
+        polytope = self.program.polytope
+        if self.program.is_linear or not isinstance(polytope, Listed):
+            return least, most  # only the search over products needs them
         forms = slice(self.columns, self._starts["product"])
         least[forms] = most[forms] = 0
         by_column = self._forms.tocsc()
-        firsts = self.program.polytope.firsts
-        for start, end in zip(firsts, firsts[1:], strict=False):
+        for start, end in pairwise(polytope.firsts):
             least[forms] += by_column[:, start:end].min(axis=1).toarray().ravel()
             most[forms] += by_column[:, start:end].max(axis=1).toarray().ravel()
         z, x, y = products

@@ -13,7 +13,7 @@ from scipy import sparse, special
 from cfbounds.bounding.programs.feasibility import fitting_priors
 from cfbounds.bounding.programs.lifting import Lifted
 from cfbounds.bounding.programs.program import Program
-from cfbounds.bounding.solvers.polytope import Generated
+from cfbounds.bounding.solvers.generation import Generated
 from cfbounds.bounding.space.conditionals import Conditional
 from cfbounds.bounding.space.constraints import Constraint, Misfit
 from cfbounds.bounding.space.data_rows import Index
@@ -151,16 +151,13 @@ def _most_likely(
     units /= units.max()
     polytope, padding = program.polytope, np.zeros(len(program.rows))
     if isinstance(polytope, Generated):
-        polytope.forgets = False
         for place in range(2 * len(cells), 3 * len(cells)):
             if not polytope.values[[len(padding) + place]].nnz or place == 2 * len(cells):
                 polytope.solve(np.append(padding, np.arange(len(polynomials)) == place))
     lifted = Lifted(program)
-    sizes = np.diff(polytope.firsts)
-    start = np.repeat(1 / sizes, sizes)
+    start = polytope.centre()
     if not program.is_linear:  # a symmetric start would be a saddle point
-        start *= np.random.default_rng(0).uniform(0.5, 1.5, len(start))
-        start /= np.repeat(np.add.reduceat(start, polytope.firsts[:-1]), sizes)
+        start *= np.random.default_rng(0).uniform(0.7, 1.3, len(start))
     point, before = lifted.settle(start), np.zeros(len(cells))
     curved = not program.is_linear or any(cell.bottom.degree for cell in cells)
     curved |= any(cell.total.degree for cell in cells)

@@ -26,6 +26,7 @@ from cfbounds.inference.clock import Clock
 
 _PRODUCTS = 5000
 _EASE = 1e-10  # so that rounding in the input cannot make the rows contradict each other
+_MARGIN = 1e-7  # the least probability that a witness gives to what a statement conditions on
 _SCIP_AFTER = 1.0  # seconds; starting it costs about half of that
 
 
@@ -50,13 +51,16 @@ class PolynomialSolver:
         costs = weights @ lifted.objectives
         program = lifted.bilinear
         eased = program._replace(low=program.low - _EASE, high=program.high + _EASE)
+        strict = np.array([constraint.strict for constraint in self.program.curved])
+        margins = np.append(np.zeros(len(program.low) - len(strict)), _MARGIN * strict)
+        inner = program._replace(low=program.low + margins)
         search = BranchAndBound(eased, costs, self.clock)
         best, watch, climbing = -math.inf, Clock(), 0.0
 
         def improve(start: np.ndarray) -> Iterator[Progress]:
             nonlocal best, climbing
             began, soft = watch.elapsed, len(self.program.curved)
-            point = climb(lifted.bilinear, soft, lifted.settle, costs, start, self.clock)
+            point = climb(inner, soft, lifted.settle, costs, start, self.clock)
             climbing += watch.elapsed - began
             if point is not None and costs @ point > best:
                 best = float(costs @ point)

@@ -12,15 +12,9 @@ from scipy import sparse
 
 from cfbounds import limits
 from cfbounds.bounding.programs.circuit import Circuit
+from cfbounds.bounding.solvers.generation import PRICED_CELLS, Generated
 from cfbounds.bounding.solvers.joint import Joint
-from cfbounds.bounding.solvers.polytope import (
-    PRICED_CELLS,
-    Forms,
-    Generated,
-    Listed,
-    Polytope,
-    can_list,
-)
+from cfbounds.bounding.solvers.polytope import Forms, Listed, Polytope, can_list
 from cfbounds.bounding.solvers.progress import Infeasible, Progress
 from cfbounds.bounding.space.constraints import Constraint, Misfit
 from cfbounds.bounding.space.polynomials import Outcome, Pattern, Polynomial
@@ -30,6 +24,8 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.laws import District
 from cfbounds.language import tree
 from cfbounds.language.printing import show
+
+_MERGED_CELLS = 2**21
 
 
 class Program:
@@ -64,7 +60,7 @@ class Program:
         self.curved: list[Constraint] = []
         self._never: list[Pattern] = []
         for constraint in (*constraints, *ranges):
-            if constraint.polynomial.degree > 1:
+            if constraint.polynomial.degree > 1 or constraint.strict:
                 self.curved.append(constraint)
             elif _forbids(constraint):
                 self._never += constraint.polynomial.unknowns()
@@ -97,6 +93,12 @@ class Program:
         features = sum(math.prod([sizes[o] for o in scope]) for scope in places)
         limits.check(features, limits.TABLE_ENTRIES, "combinations of outcomes in one program")
         joint = Joint(sizes, list(places))
+        if not can_list(joint) and joint.cells <= _MERGED_CELLS:
+            # Merged cliques have more cells, but where patterns are long few of the cells differ.
+            # A polynomial program has no other way.
+            merged = joint.merged(16)
+            few = max(map(len, joint.scopes)) >= 4 or not self.is_linear
+            joint = merged if few and can_list(merged) else joint
         offsets, feature = joint.offsets.tolist(), {}
         for pattern, scope in scopes.items():
             index = 0
@@ -118,7 +120,7 @@ class Program:
         high = (np.array([row.high for row in self.rows]) - shifts) / self.scales
         return Forms(joint, matrix, low, high, np.array([feature[p] for p in self._never], int))
 
-    @property
+    @cached_property
     def listed(self) -> bool:
         """Whether all the columns are written out at once."""
         return can_list(self.forms.joint)
@@ -146,7 +148,8 @@ class Program:
         try:
             if self.relaxed:
                 yield Progress(self._outer.solve(padded).bound + offset)
-            for bound, values, law in self.polytope.maximize(padded, slack):
+            polytope = self.polytope if self.listed or weights[0] >= 0 else self._opposite
+            for bound, values, law in polytope.maximize(padded, slack):
                 found = None if values is None else values[rows:] + self.constants
                 yield Progress(bound + offset, found, partial(self._priors_of, law))
         except Infeasible as proof:
@@ -155,7 +158,8 @@ class Program:
     def limit_row(self, row: int, low: float, high: float) -> None:
         """Move the limits of one of `rows`, keeping the last basis."""
         shift, scale = self.rows[row].polynomial.constant, self.scales[row]
-        for polytope in (self.polytope, *([self._outer] if self.relaxed else [])):
+        others = [] if self.listed else [self._opposite, *([self._outer] if self.relaxed else [])]
+        for polytope in (self.polytope, *others):
             polytope.lp.limit_row(row, (low - shift) / scale, (high - shift) / scale)
 
     def priors(self, weights: np.ndarray, states: np.ndarray) -> Priors:
@@ -167,6 +171,11 @@ class Program:
             district: Prior([self.outcomes[place] for place in own], weights, states[:, own])
             for district, own in columns.items()
         }
+
+    @cached_property
+    def _opposite(self) -> Polytope:
+        """The columns for minimising. They differ from the others, and each set is best kept small."""
+        return Generated(self.forms, self.clock)
 
     @cached_property
     def _outer(self) -> Polytope:

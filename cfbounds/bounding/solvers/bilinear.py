@@ -5,6 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+_PASSES = 8
+_SAFETY = 1e-12  # far more than the rounding in one row, whose entries are at most about 1
+
+
+class Vertices(NamedTuple):
+    """The variables `entries` are `table @ v[shares]`, and some best point has a share of 1."""
+
+    shares: np.ndarray
+    entries: np.ndarray
+    table: np.ndarray
+
 
 class Bilinear(NamedTuple):
     """`low <= matrix @ v <= high`, `least <= v <= most`, and `v[z] = v[x] * v[y]` for `products`."""
@@ -15,6 +26,7 @@ class Bilinear(NamedTuple):
     least: np.ndarray
     most: np.ndarray
     products: np.ndarray  # three rows: z, x, y
+    vertices: tuple[Vertices, ...] = ()
 
     def planes(
         self, which: np.ndarray, at_x: np.ndarray, at_y: np.ndarray
@@ -31,3 +43,46 @@ class Bilinear(NamedTuple):
         """Return the planes of all the products at one point."""
         _, x, y = self.products
         return self.planes(np.arange(len(x)), point[x], point[y])
+
+    def propagate(self, least: np.ndarray, most: np.ndarray) -> bool:
+        """Shrink a box in place by interval arithmetic; return False if nothing is left of it."""
+        z, x, y = self.products
+        matrix = self.matrix
+        rows, columns, slopes = (
+            np.repeat(np.arange(len(self.low)), np.diff(matrix.indptr)),
+            matrix.indices,
+            matrix.data,
+        )
+        usable, rising = np.abs(slopes) > 1e-6, slopes > 0
+        for _ in range(_PASSES):
+            before = most - least
+            for shares, entries, table in self.vertices:
+                inside = (table >= least[entries, None] - _SAFETY) & (
+                    table <= most[entries, None] + _SAFETY
+                )
+                alive = inside.all(axis=0) & (most[shares] > 1 - 1e-9)
+                if not alive.any():
+                    return False
+                most[shares], least[shares] = alive, 0
+                least[entries], most[entries] = (
+                    table[:, alive].min(axis=1),
+                    table[:, alive].max(axis=1),
+                )
+            corners = [a[x] * b[y] for a in (least, most) for b in (least, most)]
+            least[z] = np.maximum(least[z], np.min(corners, axis=0) - 1e-15)
+            most[z] = np.minimum(most[z], np.max(corners, axis=0) + 1e-15)
+            lows = slopes * np.where(rising, least[columns], most[columns])
+            highs = slopes * np.where(rising, most[columns], least[columns])
+            above = (self.high - np.bincount(rows, lows, len(self.low)))[rows] + lows + _SAFETY
+            below = (self.low - np.bincount(rows, highs, len(self.low)))[rows] + highs - _SAFETY
+            np.minimum.at(
+                most, columns[usable], np.where(rising, above, below)[usable] / slopes[usable]
+            )
+            np.maximum.at(
+                least, columns[usable], np.where(rising, below, above)[usable] / slopes[usable]
+            )
+            if (least > most).any():
+                return False
+            if (most - least > 0.9 * before - 1e-9).all():
+                break
+        return True

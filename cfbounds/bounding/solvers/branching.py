@@ -62,11 +62,7 @@ class Relaxation:
     def enter(self, box: Box) -> bool:
         """Load a box, and say whether it holds any point."""
         self.least, self.most, self.rows = least, most, _ = box[:3]
-        z, x, y = self.program.products
-        corners = [a[x] * b[y] for a in (least, most) for b in (least, most)]
-        least[z] = np.maximum(least[z], np.min(corners, axis=0) - 1e-15)
-        most[z] = np.minimum(most[z], np.max(corners, axis=0) + 1e-15)
-        if (least > most).any():
+        if not self.program.propagate(least, most):
             return False
         rows, low, high = self._extra(box.rows)
         matrix = sparse.vstack([self._base, rows], "csr")
@@ -236,8 +232,7 @@ class BranchAndBound:
                 round >= P("ST", 3)
                 and gaps[-1] > 0.97 * gaps[-1 - int(P("ST", 3))]
                 and gaps[-1] < 0.999 * gaps[0]
-                or round >= P("MR", 12)
-            )
+            ) or round >= P("MR", 12)
             if stalled or not relaxation.tighten(answer, self._separate, round == 0):
                 break
         return (

@@ -21,6 +21,7 @@ _OPTIONS = {
     "solver": "simplex",
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
+    "simplex_scale_strategy": 0,  # the callers scale, and it is faster without
     "small_matrix_value": 1e-12,
 }
 _DUAL, _PRIMAL = 1, 4  # HiGHS's numbers for its simplex strategies
@@ -98,23 +99,16 @@ class LinearProgram:
         count = columns.shape[1]
         zeros, twos = np.zeros(count), np.full(count, 2.0)
         self._highs.addCols(count, zeros, zeros, twos, columns.nnz, *_arrays(columns))
-        self.matrix = sparse.hstack([self.matrix, columns], format="csc")
+        self.matrix = sparse.hstack([self.matrix.tocsc(), columns], format="csc")
         self._transposed = self.matrix.T
         self.least, self.most = np.append(self.least, zeros), np.append(self.most, twos)
-
-    def keep_columns(self, keep: np.ndarray) -> None:
-        """Delete the columns where `keep` is false."""
-        gone = np.flatnonzero(~keep).astype(np.int32)
-        self._highs.deleteCols(len(gone), gone)
-        self.matrix = self.matrix[:, keep]
-        self._transposed = self.matrix.T
-        self.least, self.most = self.least[keep], self.most[keep]
 
     def add_rows(self, rows: sparse.csr_array, low: np.ndarray, high: np.ndarray) -> None:
         """Append rows."""
         self._highs.addRows(len(low), low, high, rows.nnz, *_arrays(rows))
         self._transposed = sparse.hstack([self._transposed.tocsc(), rows.T], format="csc")
-        self.matrix, self._primal = self._transposed.T, False
+        self.matrix = self._transposed.T
+        self._primal &= not rows.nnz
         self.low, self.high = np.append(self.low, low), np.append(self.high, high)
 
     def keep_rows(self, keep: np.ndarray) -> None:

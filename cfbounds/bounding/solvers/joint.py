@@ -52,20 +52,27 @@ class Joint:
         return found
 
     @cached_property
+    def order(self) -> list[tuple[int, Scope]] | None:
+        """Each outcome with its neighbours when it is eliminated; None if that is past all use."""
+        singles = [(outcome,) for outcome in range(len(self.sizes))]
+        found = find_order([*singles, *self.scopes], dict(enumerate(self.sizes)))
+        if found.largest > 2**40:
+            return None
+        place = {outcome: index for index, (outcome, _) in enumerate(found.steps)}
+        return [(o, tuple(sorted(around, key=place.__getitem__))) for o, around in found.steps]
+
+    @cached_property
     def cliques(self) -> list[Clique] | None:
-        """A junction forest, children first; None if it is past all use."""
+        """A junction forest, children first."""
         everything = tuple(range(len(self.sizes)))
         if len(everything) <= 8 and math.prod(self.sizes) <= _ONE_CLIQUE:
             return [Clique(everything, (), None, list(range(len(self.scopes))))]
-        singles = [(outcome,) for outcome in everything]
-        order = find_order([*singles, *self.scopes], dict(enumerate(self.sizes)))
-        if order.largest > 2**40:
+        if self.order is None:
             return None
-        place = {outcome: index for index, (outcome, _) in enumerate(order.steps)}
+        place = {outcome: index for index, (outcome, _) in enumerate(self.order)}
         home: dict[int, int] = {}
         found: list[Clique] = []
-        for outcome, around in reversed(order.steps):
-            shared = tuple(sorted(around, key=place.__getitem__))
+        for outcome, shared in reversed(self.order):
             parent = home[shared[0]] if shared else None
             if parent is not None and len(shared) == len(found[parent].own + found[parent].shared):
                 found[parent] = found[parent]._replace(own=(outcome, *found[parent].own))
@@ -87,40 +94,68 @@ class Joint:
             return math.inf
         return sum(math.prod(self.shape(clique.own + clique.shared)) for clique in self.cliques)
 
+    def merged(self, overlap: int) -> Joint:
+        """Return this joint with every clique that shares more than `overlap` cells in its parent."""
+        joint, cliques = Joint(self.sizes, self.scopes), list(self.cliques or ())
+        home = list(range(len(cliques)))
+        for index, (own, shared, parent, _) in reversed(list(enumerate(cliques))):
+            if parent is not None and math.prod(self.shape(shared)) > overlap:
+                home[index] = into = home[parent]
+                scopes = cliques[into].scopes + cliques[index].scopes
+                cliques[into] = cliques[into]._replace(own=own + cliques[into].own, scopes=scopes)
+        number = {old: new for new, old in enumerate(sorted(set(home)))}
+        kept = (cliques[old] for old in number)
+        renamed = [
+            c._replace(parent=None if c.parent is None else number[home[c.parent]]) for c in kept
+        ]
+        joint.cliques = renamed if self.cliques else None
+        return joint
+
     def best(self, scores: np.ndarray, count: int) -> tuple[float, np.ndarray]:
         """Return the highest total score, and up to `count` good assignments with the best first."""
-        assert self.cliques is not None
-        inbox: list[list[Factor]] = [[] for _ in self.cliques]
-        tables = []
-        for clique, received in zip(self.cliques, inbox, strict=True):
-            scope = clique.own + clique.shared
-            scored = [
-                Factor(s, scores[self.offsets[i] : self.offsets[i + 1]].reshape(self.shape(s)))
-                for i in clique.scopes
-                for s in [self.scopes[i]]
-            ]
-            # Later axes first: the sum then grows by whole contiguous blocks.
-            scored.sort(key=lambda factor: sorted(-scope.index(n) for n in factor.scope))
-            parts = [factor.aligned(scope) for factor in scored]
-            if received:
-                parts.append(sum((factor.aligned(scope) for factor in received), np.zeros(())))
-            table = np.broadcast_to(sum(parts, np.zeros(())), self.shape(scope))
-            tables.append(table.reshape(math.prod(self.shape(clique.own)), -1))
-            if clique.parent is not None:
-                message = tables[-1].max(axis=0).reshape(self.shape(clique.shared))
-                inbox[clique.parent].append(Factor(clique.shared, message))
+        assert self.order is not None
+        place = {outcome: index for index, (outcome, _) in enumerate(self.order)}
+        buckets: list[list[Factor]] = [[] for _ in self.order]
+        for scope, start, end in zip(self.scopes, self.offsets, self.offsets[1:], strict=False):
+            factor = Factor(scope, scores[start:end].reshape(self.shape(scope)))
+            buckets[min(map(place.__getitem__, scope))].append(factor)
         total, assignments = 0.0, np.zeros((count, len(self.sizes)), dtype=np.intp)
-        for clique, table in zip(self.cliques[::-1], tables[::-1], strict=True):
-            if clique.parent is None:
-                picks = _leaders(table.reshape(self.sizes[clique.own[0]], -1), count)
-                total += float(table[picks[0], 0])
-            else:
-                picks = table[
-                    :, assignments[:, clique.shared] @ self.strides(clique.shared)
-                ].argmax(0)
-            assignments[:, clique.own] = np.transpose(
-                np.unravel_index(picks, self.shape(clique.own))
+        eliminated = []
+        for (outcome, shared), own in zip(self.order, buckets, strict=True):
+            # Later axes first, so that the sum grows by whole contiguous blocks.
+            own.sort(key=lambda factor: sorted(-place[node] for node in factor.scope))
+            views = [factor.aligned((outcome, *shared)) for factor in own]
+            message = np.full(self.shape(shared), -np.inf)
+            for state in range(self.sizes[outcome]):
+                np.maximum(message, sum(view[state] for view in views), out=message)
+            eliminated.append((outcome, own))
+            if len(shared) < len(self.order) - len(eliminated):
+                if shared:
+                    buckets[place[shared[0]]].append(Factor(shared, message))
+                total += 0.0 if shared else float(message)
+                continue
+            # All that is left is in this table, so its best entries give different good columns.
+            left = [factor for later in buckets[len(eliminated) :] for factor in later]
+            table = sum((factor.aligned(shared) for factor in left), message).ravel()
+            top = (
+                np.argpartition(-table, count)[:count]
+                if len(table) > count
+                else np.arange(len(table))
             )
+            top = np.resize(top[np.argsort(-table[top])], count)
+            total += float(table[top[0]])
+            if shared:
+                assignments[:, shared] = np.transpose(np.unravel_index(top, self.shape(shared)))
+            break
+        for outcome, own in reversed(eliminated):
+            totals = np.zeros((self.sizes[outcome], count))
+            for scope, table in own:
+                index = [
+                    np.arange(len(totals))[:, None] if o == outcome else assignments[:, o]
+                    for o in scope
+                ]
+                totals += table[tuple(index)]
+            assignments[:, outcome] = totals.argmax(axis=0)
         return total, assignments
 
     def climb(self, scores: np.ndarray, assignments: np.ndarray) -> np.ndarray:
@@ -128,7 +163,7 @@ class Joint:
         assignments, features = assignments.astype(np.intp), self.features(assignments)
         for _ in range(4):
             before = assignments.copy()
-            for outcome, (scopes, strides) in enumerate(self._touching):
+            for outcome, (scopes, strides) in enumerate(self.touching):
                 base = features[:, scopes] - assignments[:, outcome, None] * strides
                 totals = [
                     scores[base + s * strides].sum(axis=1) for s in range(self.sizes[outcome])
@@ -149,17 +184,10 @@ class Joint:
         return members, strides
 
     @cached_property
-    def _touching(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def touching(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each outcome, the scopes that hold it and its stride in each."""
         members, strides = self._padded
         places = (
             np.nonzero((members == outcome) & (strides > 0)) for outcome in range(len(self.sizes))
         )
         return [(scopes, strides[scopes, place]) for scopes, place in places]
-
-
-def _leaders(table: np.ndarray, count: int) -> np.ndarray:
-    """Return the flat places of the maxima of the `count` best columns, the best first."""
-    tops = table.max(axis=0)
-    columns = np.argpartition(-tops, count)[:count] if len(tops) > count else np.arange(len(tops))
-    columns = np.resize(columns[np.argsort(-tops[columns])], count)
-    return table[:, columns].argmax(axis=0) * table.shape[1] + columns

@@ -75,4 +75,28 @@ def climb(
             radius /= 4
         elif gained > 0.8 * hoped:
             radius = min(2 * radius, 1.0)
-    return point if missed(point) <= 10 * _MET else None
+    if missed(point) > 1e-6:
+        return None
+    for _ in range(6):
+        if missed(point) <= 1e-15 or missed(better := settle(_newton(program, point))) >= missed(
+            point
+        ):
+            break
+        point = better
+    return point if missed(point) <= _MET else None
+
+
+def _newton(program: Bilinear, point: np.ndarray) -> np.ndarray:
+    """Take the shortest step that meets the binding rows, past the linear programs' tolerance."""
+    from scipy.sparse import linalg
+
+    reached = program.matrix @ point
+    binding = np.minimum(reached - program.low, program.high - reached) < 1e-10
+    moving = (point != 0) | (program.least < 0)
+    moving[program.products[0]] = True
+    rows = sparse.vstack([program.matrix[binding], program.tangents(point)[0]], "csr")[:, moving]
+    wanted = np.zeros(rows.shape[0])
+    wanted[: binding.sum()] = (np.clip(reached, program.low, program.high) - reached)[binding]
+    moved = point.copy()
+    moved[moving] += linalg.lsqr(rows, wanted, atol=1e-10, btol=1e-10, iter_lim=500)[0]
+    return moved

@@ -1,6 +1,6 @@
-"""Linear programs over the joint laws of discrete outcomes, solved whole or column by column.
+"""Linear programs over the joint laws of discrete outcomes, and how to solve one whole.
 
-Both kinds prove an upper bound at every round, and report only points that they have checked.
+Every round proves an upper bound, and only points that were checked are reported.
 """
 
 from __future__ import annotations
@@ -20,9 +20,8 @@ from cfbounds.bounding.solvers.progress import Infeasible, Progress, finish
 from cfbounds.inference.clock import Clock
 
 FEASIBLE = 1e-8  # constraints that no point misses by more than this, in all, count as met
-PRICED_CELLS = 2**26  # the largest junction forest that is searched for the best column
 _LISTED_CELLS = 2**21
-_LISTED_OVERLAP = 2000  # rows that make cliques agree; with more, generating columns is quicker
+_LISTED_OVERLAP = 200  # rows that make cliques agree; with more, generating columns is quicker
 
 
 class Forms(NamedTuple):
@@ -40,7 +39,7 @@ def can_list(joint: Joint, cells: int = _LISTED_CELLS) -> bool:
     if joint.cliques is None or joint.cells > cells:
         return False
     overlap = sum(math.prod(joint.shape(clique.shared)) for clique in joint.cliques)
-    return overlap <= _LISTED_OVERLAP + len(joint.scopes) * 8
+    return overlap <= _LISTED_OVERLAP + len(joint.scopes) * 2
 
 
 class Polytope:
@@ -48,8 +47,6 @@ class Polytope:
 
     Each limited form has two slack columns at a penalty, so HiGHS always has a feasible program.
     """
-
-    firsts: np.ndarray  # where each set of columns that sums to 1 starts, and where the last ends
 
     def __init__(
         self,
@@ -63,7 +60,10 @@ class Polytope:
         self.clock, self.limited = clock, len(forms.low)
         self.duals = np.zeros(self.limited)  # of the last solve: the worth of each limit
         self._penalty = 30.0
-        rows, columns = self.limited, self._rows(values, structure)
+        rows, columns = (
+            self.limited,
+            sparse.vstack([values[: self.limited], structure], format="csc"),
+        )
         matrix = sparse.csc_array(
             (
                 np.concatenate([np.ones(rows), -np.ones(rows), columns.data]),
@@ -97,6 +97,10 @@ class Polytope:
     def solve(self, weights: np.ndarray) -> Progress:
         """Maximise to the end."""
         return finish(self.maximize(weights))
+
+    def centre(self) -> np.ndarray:
+        """Return a point that gives every column some weight. It need not meet the limits."""
+        raise NotImplementedError
 
     def _settle_feasibility(self) -> Iterator[Progress]:
         """Minimise the slack alone: raise `Infeasible`, or forgive a miss within `FEASIBLE`."""
@@ -141,9 +145,6 @@ class Polytope:
             if not self._add(fresh):
                 return
 
-    def _rows(self, values: sparse.csc_array, structure: sparse.csc_array) -> sparse.csc_array:
-        return sparse.vstack([values[: self.limited], structure], format="csc")
-
     def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, np.ndarray | None]:
         """Return a bound that holds for every law, and the assignments worth adding."""
         raise NotImplementedError
@@ -175,96 +176,9 @@ class Listed(Polytope):
     def _add(self, assignments: np.ndarray | None) -> bool:
         return False
 
+    def centre(self) -> np.ndarray:
+        sizes = np.diff(self.firsts)
+        return np.repeat(1 / sizes, sizes)
+
     def law(self, point: np.ndarray) -> partial:
         return partial(self.cells.law, point)
-
-
-class Generated(Polytope):
-    """Column generation. The best column is found by max-sum elimination, which proves the bound.
-
-    A junction forest past `priced_cells` is not searched: columns then come from hill climbing
-    alone, and the bound is infinite.
-    """
-
-    def __init__(
-        self,
-        forms: Forms,
-        clock: Clock,
-        seeds: np.ndarray | None = None,
-        priced_cells: int = PRICED_CELLS,
-    ) -> None:
-        self.forms, self.joint, self.limited = forms, forms.joint, len(forms.low)
-        self._exact = priced_cells > 0 and self.joint.cells <= priced_cells
-        self._chance = np.random.default_rng(0)
-        self._by_feature = sparse.csr_array(forms.matrix.T)
-        self._batch = max(20, self.limited // 2)
-        if seeds is None:
-            scores = self._scores(np.zeros(forms.matrix.shape[0]))
-            seeds = self.joint.climb(scores, self._random())
-            if self._exact and len(forms.forbidden):
-                best, seeds = self.joint.best(scores, self._batch)
-                if best == -math.inf:
-                    raise Infeasible
-            seeds = seeds[scores[self.joint.features(seeds)].sum(axis=1) == 0]
-        self.assignments, self.firsts = seeds, np.array([0, len(seeds)])
-        self.forgets = True  # whether columns that have long been useless are dropped
-        super().__init__(forms, *self._columns(seeds), np.ones(1), clock)
-
-    def _random(self) -> np.ndarray:
-        return self._chance.integers(self.joint.sizes, size=(self._batch, len(self.joint.sizes)))
-
-    def _scores(self, weights: np.ndarray) -> np.ndarray:
-        scores = self._by_feature @ weights
-        scores[self.forms.forbidden] = (
-            -math.inf if self._exact else -1e6 * (1 + np.abs(scores).max())
-        )
-        return scores
-
-    def _columns(self, assignments: np.ndarray) -> tuple[sparse.csc_array, sparse.csc_array]:
-        features = self.joint.features(assignments)
-        count, scopes = features.shape
-        shown = sparse.csr_array(
-            (np.ones(features.size), features.ravel(), np.arange(count + 1) * scopes),
-            shape=(count, self._by_feature.shape[0]),
-        )
-        return (shown @ self._by_feature).T, sparse.csc_array(np.ones((1, count)))
-
-    def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, np.ndarray | None]:
-        rows, net = self.limited, weights.copy()
-        net[:rows] -= answer.duals[:rows]
-        scores, bound = self._scores(net), math.inf
-        self._reduced = answer.reduced[2 * rows :]
-        used = (
-            self.assignments[:0]
-            if answer.point is None
-            else self.assignments[answer.point[2 * rows :] > 0]
-        )
-        if self._exact:
-            best, found = self.joint.best(scores, self._batch)
-            bound = float(self.lp.worth(answer.duals)[:rows].sum() + best)
-            found = np.vstack([found, self.joint.climb(scores, used)])
-        else:
-            found = self.joint.climb(scores, np.vstack([used, self._random()]))
-        gains = scores[self.joint.features(found)].sum(axis=1) - answer.duals[rows]
-        gains, first = np.unique(-gains, return_index=True)
-        least = max(1e-11 * float(np.abs(net).max(initial=0)), 2 * self._reduced.max(initial=0))
-        return bound, found[first[-gains > least][: 2 * self._batch]]
-
-    def _add(self, assignments: np.ndarray | None) -> bool:
-        if assignments is None or not len(assignments):
-            return False
-        room = 6 * self._batch + self.limited
-        if self.forgets and len(self._reduced) == len(self.assignments) > 1.5 * room:
-            keep = self._reduced >= min(np.sort(self._reduced)[-room], -1e-9)
-            self.lp.keep_columns(np.append(np.ones(2 * self.limited, bool), keep))
-            self.assignments, self.values = self.assignments[keep], self.values[:, keep]
-        values, structure = self._columns(assignments)
-        self.lp.add_columns(self._rows(values, structure))
-        self.assignments = np.vstack([self.assignments, assignments])
-        self.values = sparse.hstack([self.values, values], format="csc")
-        self.structure = sparse.csc_array(np.ones((1, len(self.assignments))))
-        self.firsts = np.array([0, len(self.assignments)])
-        return True
-
-    def law(self, point: np.ndarray) -> partial:
-        return partial(tuple, (point[point > 0] / point.sum(), self.assignments[point > 0]))

@@ -25,7 +25,7 @@ class Scip:
         self._size = len(costs)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         with tempfile.TemporaryFile() as task:
-            pickle.dump((*program, costs, seconds), task)
+            pickle.dump((*program[:6], costs, seconds), task)
             task.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", __file__],

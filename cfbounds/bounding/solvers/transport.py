@@ -10,6 +10,7 @@ import numpy as np
 
 from cfbounds.inference.clock import Clock
 
+_BASES = 12_000
 _CHUNK = 2**19  # entries in one batch of work
 
 
@@ -95,6 +96,32 @@ def transport(gains: np.ndarray, marginals: Sequence[np.ndarray], clock: Clock) 
         duals += gain[:, None] * row
         inverse[each, leaving], weights[each, leaving], basis[each, leaving] = row, amount, entering
     return result
+
+
+def vertices(marginals: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """List the possible cells, and every extreme law on them; None if there are too many to try."""
+    supports = [np.flatnonzero(marginal) for marginal in marginals]
+    shape = tuple(map(len, supports))
+    cells = math.prod(shape)
+    if cells > 32 or math.comb(cells, sum(shape) - len(shape) + 1) > _BASES:
+        return None
+    kept, bases, inverses = _bases(shape)
+    weights = inverses @ marginals[marginals > 0][kept]
+    feasible = weights.min(axis=1) > -1e-14
+    laws = np.zeros((feasible.sum(), cells))
+    np.put_along_axis(laws, bases[feasible], np.maximum(weights[feasible], 0), axis=1)
+    return np.array(list(itertools.product(*supports))), laws
+
+
+@cache
+def _bases(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return independent marginal entries, and every basis of cells for them with its inverse."""
+    cells = math.prod(shape)
+    kept = np.setdiff1d(np.arange(sum(shape)), np.cumsum(shape)[:-1])
+    bases = np.array(list(itertools.combinations(range(cells), len(kept))))
+    matrices = _incidence(shape)[1][kept][:, bases].transpose(1, 0, 2)
+    regular = np.abs(np.linalg.det(matrices)) > 0.5
+    return kept, bases[regular], np.linalg.inv(matrices[regular])
 
 
 @cache

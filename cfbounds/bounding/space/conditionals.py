@@ -131,7 +131,7 @@ def _read(knowledge: Knowledge, data: Data) -> Iterator[Conditional]:
         outcomes: tuple[str, ...] = (name,)
         for part in parts[-1:] if members == (name,) else parts[::-1]:
             earlier, given, theirs = part
-            together = theirs is None if members is None else earlier[0] in members
+            together = theirs is None if members is None else bool(theirs) and earlier[0] in members
             if together and blanket == given.union(earlier):
                 outcomes, blanket = (*earlier, name), given
                 parts.remove(part)

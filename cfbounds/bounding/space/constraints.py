@@ -21,3 +21,4 @@ class Constraint:
     low: float
     high: float
     label: Callable[[], Expression] | None = None
+    strict: bool = False  # a witness must stay clear of `low`, since a statement divides by this

@@ -13,7 +13,12 @@ from cfbounds.bounding.space.conditionals import Conditional
 from cfbounds.bounding.space.constraints import TOLERANCE, Constraint, Misfit
 from cfbounds.bounding.space.data_rows import DataRows
 from cfbounds.bounding.space.polynomials import Outcome, Pattern, Polynomial
-from cfbounds.bounding.space.statements import as_entry, comparisons, statement_rows
+from cfbounds.bounding.space.statements import (
+    as_entry,
+    comparisons,
+    conditioning_events,
+    statement_rows,
+)
 from cfbounds.errors import LimitError
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.laws import District, Laws
@@ -90,6 +95,14 @@ class Space:
             except LimitError:
                 self.skipped.append(statement)
         self.components = self.group(constraints)
+        tied = confounded.union(*(d for part in self.components for d in part.districts))
+        self.conditions += conditioning_events(self, tied, clock)
+        curved = {d for part in self.components if not part.is_linear for d in part.districts}
+        if strict := [
+            c for c in self.conditions if not curved.isdisjoint(map(self.district, c.unknowns()))
+        ]:
+            floors = [Constraint(condition, 0, math.inf, strict=True) for condition in strict]
+            self.components = self.group([*constraints, *floors])
         self._component = {d: part for part in self.components for d in part.districts}
 
     def district(self, pattern: Pattern) -> District:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,10 +13,11 @@ from cfbounds.bounding.space.conditionals import Conditional
 from cfbounds.bounding.space.constraints import Constraint, Misfit
 from cfbounds.bounding.space.expansion import expand, expand_network
 from cfbounds.bounding.space.polynomials import ONE, Pattern, Polynomial
-from cfbounds.errors import QueryError
+from cfbounds.errors import LimitError, QueryError
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.laws import Laws
-from cfbounds.inference.scene import Scene, as_means
+from cfbounds.inference.scene import ImpossibleEvidence, Mean, Scene, as_means
+from cfbounds.knowledge.data import distinct_rows
 from cfbounds.knowledge.tables import table_shape
 from cfbounds.language import tree
 from cfbounds.language.printing import show
@@ -111,6 +113,33 @@ def statement_rows(
     elif low != high:
         difference *= ratio.bottom  # the bottom may have either sign
     return [Constraint(difference, low - value, high - value)]
+
+
+def conditioning_events(space: Space, tied: set[str], clock: Clock) -> Iterator[Polynomial]:
+    """Yield the probability of what data and statements are given, where `tied` variables decide it.
+
+    It often cancels from the constraints, but a witness in which it is 0 cannot give them back.
+    """
+    knowledge, laws = space.knowledge, space.laws
+    below = knowledge.graph.descendants(tied - {""})
+    events = [term.given for whole in knowledge.assumptions for term in tree.terms(whole)]
+    for data in (data for data in knowledge.data if not below.isdisjoint(data.given)):
+        names = (*data.do, *data.given)
+        for codes in distinct_rows(data.codes[:, [data.columns.index(n) for n in names]])[0]:
+            states = {
+                name: laws.states[name][code] for name, code in zip(names, codes, strict=True)
+            }
+            action = {name: states[name] for name in data.do}
+            events.append(tuple(tree.equals(name, states[name], action) for name in data.given))
+    for event in dict.fromkeys(events):
+        read = [variable for part in event for variable in tree.variables(part)]
+        if len({v.action for v in read}) > 1 or any(v.name in below for v in read):
+            with suppress(LimitError):
+                chance = expand(laws, Mean(event, ()), clock).top
+                if not chance:
+                    raise Misfit(str(ImpossibleEvidence.of(event)))
+                if chance.degree:
+                    yield chance * (1 / chance.largest)
 
 
 def _never(

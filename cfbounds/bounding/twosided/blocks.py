@@ -43,6 +43,7 @@ class Description(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     is_exact: bool  # whether every such point comes from a real prior
+    by_vertices: bool = False  # whether the columns are the vertices, and the one row is their sum
 
     @classmethod
     def of(cls, settings: np.ndarray, forms: Forms, cells: Cells, is_exact: bool) -> Description:

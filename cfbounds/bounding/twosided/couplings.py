@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from cfbounds.bounding.solvers.generation import Generated
 from cfbounds.bounding.solvers.joint import Joint
-from cfbounds.bounding.solvers.polytope import Forms, Generated, Listed, Polytope, can_list
+from cfbounds.bounding.solvers.polytope import Forms, Listed, Polytope, can_list
 from cfbounds.bounding.solvers.progress import finish
 from cfbounds.bounding.solvers.transport import transport
 from cfbounds.bounding.space.priors import within
@@ -70,6 +71,16 @@ class Edges(NamedTuple):
         return found._replace(groups=np.searchsorted(groups, found.groups))
 
 
+def linked(count: int, read: np.ndarray) -> np.ndarray:
+    """Label each row with the first that it is tied to; each column of `read` ties some rows."""
+    leader = np.arange(count)
+    while len(read) > 1 and (leader[read] != (first := leader[read].min(axis=0))).any():
+        for rows in read:
+            np.minimum.at(leader, rows, first)
+        leader = leader[leader]
+    return leader
+
+
 class Rows:
     """Distributions over the same classes, each between `low` and `high`.
 
@@ -79,11 +90,7 @@ class Rows:
 
     def __init__(self, low: np.ndarray, high: np.ndarray, read: np.ndarray, clock: Clock) -> None:
         self.clock, self.classes = clock, low.shape[1]
-        leader = np.arange(len(low))
-        while len(read) > 1 and (leader[read] != (first := leader[read].min(axis=0))).any():
-            for rows in read:
-                np.minimum.at(leader, rows, first)
-            leader = leader[leader]
+        leader = linked(len(low), read)
         self.group = (np.cumsum(leader == np.arange(len(low))) - 1)[leader]
         sizes = np.bincount(self.group)
         self.place = np.empty(len(low), dtype=np.intp)

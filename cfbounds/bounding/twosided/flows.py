@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from cfbounds import limits
+from cfbounds.bounding.solvers.bilinear import Vertices
 from cfbounds.bounding.solvers.branching import Cut
 from cfbounds.bounding.twosided.blocks import Choice, Outline
 from cfbounds.bounding.twosided.sheet import Sheet
@@ -187,6 +188,7 @@ class Flows:
             self._sheet.require(part.rows @ self._sheet.rows(columns), part.low, part.high)
             # An entry that is one column needs no unknown of its own.
             alone = (np.diff(values.indptr) == 1) & (values.sum(axis=1) == 1) & (most > 0)
+            alone &= not part.by_vertices
             summed = np.flatnonzero(~alone & (most > 0))
             unknowns = np.zeros(len(most), dtype=int)
             unknowns[alone] = same = columns[values.indices[values.indptr[:-1][alone]]]
@@ -197,6 +199,10 @@ class Flows:
                 0,
                 0,
             )
+            if part.by_vertices:
+                self._sheet.vertices.append(
+                    Vertices(columns, unknowns[summed], values[summed].toarray())
+                )
             unknowns = unknowns.reshape(len(part.settings), -1)
             laws[np.searchsorted(settings, part.settings)] = unknowns
             self.parts.append(_Part(number, part.settings, unknowns, part.is_exact))

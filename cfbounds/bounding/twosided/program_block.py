@@ -8,8 +8,8 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from cfbounds.bounding.solvers.cells import Cells
 from cfbounds.bounding.programs.program import Program
+from cfbounds.bounding.solvers.cells import Cells
 from cfbounds.bounding.solvers.progress import Progress, finish
 from cfbounds.bounding.space.expansion import patterns, probability
 from cfbounds.bounding.space.polynomials import Polynomial

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from cfbounds import limits
-from cfbounds.bounding.solvers.bilinear import Bilinear
+from cfbounds.bounding.solvers.bilinear import Bilinear, Vertices
 
 
 class Sheet:
@@ -23,6 +23,7 @@ class Sheet:
             np.zeros(self.width),
         )
         self.least[0], self.size = 1, 1
+        self.vertices: list[Vertices] = []
         self._rows = [(sparse.csr_array((0, self.width)), np.zeros(0), np.zeros(0))]
         self._products = np.zeros((3, 0), dtype=int)
 
@@ -67,5 +68,10 @@ class Sheet:
         ranges = self.least[: self.size], self.most[: self.size]
         matrix = sparse.vstack(matrices, "csr")[:, : self.size]
         return Bilinear(
-            matrix, np.concatenate(lows), np.concatenate(highs), *ranges, self._products
+            matrix,
+            np.concatenate(lows),
+            np.concatenate(highs),
+            *ranges,
+            self._products,
+            tuple(self.vertices),
         )

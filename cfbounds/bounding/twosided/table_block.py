@@ -11,13 +11,11 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from cfbounds.bounding.solvers.cells import Cells
-from cfbounds.bounding.solvers.polytope import can_list
 from cfbounds.bounding.solvers.transport import transport_bounds
 from cfbounds.bounding.space.priors import Prior, within
 from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided import table_limits
 from cfbounds.bounding.twosided.blocks import Choice, Description, Outline
 from cfbounds.bounding.twosided.couplings import Coupling, Edges, Rows
 from cfbounds.bounding.twosided.rearranging import rearrange
@@ -25,7 +23,6 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.network import FreeFactor, Network, joint_law
 
 _CHUNK = 2**18
-_DESCRIBED = 300  # columns that an exact description of a group may have beyond a relaxed one
 NEGLIGIBLE = 1e-11  # in units of the query
 
 
@@ -181,68 +178,11 @@ class TableBlock:
 
     def outline(self) -> Outline:
         """State each copy's marginal, and the Frechet bounds that follow from them."""
-        low, high = (limit[self.read] for limit in (self.low, self.high))
-        least, most = np.zeros((2, self.read.shape[1], math.prod(map(len, self.domains))))
-        for case in self.cases:
-            picks = np.indices(case.cells.shape).reshape(len(case.states), -1)
-            entries = [
-                (rows[:, None], np.array(s, int)[p])
-                for rows, s, p in zip(case.rows.T, case.states, picks, strict=True)
-            ]
-            where = case.settings[:, None], case.cells.ravel()
-            most[where] = np.min([self.high[entry] for entry in entries], axis=0)
-            least[where] = np.clip(
-                1 - sum(1 - self.low[entry] for entry in entries), 0, most[where]
-            )
-        # The mass that a copy has outside its domain is missing from the other copies' marginals.
-        outside = [
-            np.maximum(1 - low[c][:, domain].sum(axis=1), 0)
-            for c, domain in enumerate(self.domains)
-        ]
-        missing = np.where(np.array(outside) > 1e-15, outside, 0)
-        states = np.indices([len(domain) for domain in self.domains]).reshape(len(self.domains), -1)
-        rows, lows, highs = (
-            [np.ones(least.shape[1])],
-            [1 - missing.sum(axis=0)],
-            [np.ones(len(least))],
-        )
-        for copy, domain in enumerate(self.domains):
-            for place, state in enumerate(domain):
-                rows.append(1.0 * (states[copy] == place))
-                lows.append(low[copy][:, state] - (missing.sum(axis=0) - missing[copy]))
-                highs.append(high[copy][:, state])
-        exact = self.exact and len(self.domains) == 2
-        return Outline(least, most, np.array(rows), np.transpose(lows), np.transpose(highs), exact)
+        return table_limits.outline(self)
 
     def describe(self, settings: np.ndarray) -> list[Description]:
-        """Describe each group exactly if that is small, and else by its pairs of rows alone."""
-        rows, cells, found = self.rows, math.prod(map(len, self.domains)), []
-        groups = rows.group[self.read[0]]
-        for group in np.unique(groups[settings]):
-            own = settings[groups[settings] == group]
-            offsets: dict[tuple[int, ...], int] = {}
-            size, entries, features = 0, [], []
-            for case in self.cases:
-                classes = np.broadcast_arrays(*self._classes(case))
-                chosen = np.isin(case.settings, own)
-                for setting, places in zip(
-                    case.settings[chosen], rows.place[case.rows[chosen]], strict=True
-                ):
-                    order, shape = np.argsort(places), [rows.classes] * len(places)
-                    if (scope := tuple(places[order].tolist())) not in offsets:
-                        offsets[scope], size = size, size + math.prod(shape)
-                    feature = np.ravel_multi_index([classes[axis] for axis in order], shape)
-                    entries.append(np.searchsorted(own, setting) * cells + case.cells.ravel())
-                    features.append(offsets[scope] + feature.ravel())
-            where = np.concatenate(entries), np.concatenate(features)
-            wanted = sparse.csr_array(
-                (np.ones(len(where[0])), where), shape=(len(own) * cells, size)
-            )
-            _, forms = rows.forms(group, list(offsets), wanted)
-            exact = can_list(forms.joint, _DESCRIBED + 2 * size)
-            columns = Cells(forms.joint, forms.matrix, forms.forbidden, relaxed=not exact)
-            found.append(Description.of(own, forms, columns, exact))
-        return found
+        """Describe each set of rows that these settings tie together."""
+        return table_limits.describe(self, settings)
 
     def edges(self, gains: np.ndarray, keep: np.ndarray) -> list[Edges]:
         """Write the gains of some settings as tables over the classes of the rows that they read."""
@@ -250,7 +190,7 @@ class TableBlock:
         for case in self.cases:
             settings, rows = (part[keep[case.settings]] for part in (case.settings, case.rows))
             tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
-            tables[(slice(None), *self._classes(case))] = gains[settings][:, case.cells]
+            tables[(slice(None), *self.classes_of(case))] = gains[settings][:, case.cells]
             found.append(Edges(self.rows.group[rows[:, 0]], self.rows.place[rows], tables))
         return found
 
@@ -270,7 +210,8 @@ class TableBlock:
             law = joint_law(weights[group], by_row, list(self.read), self.classes)
         return Choice(law.reshape(len(group), -1), partial(self._prior, coupling), coupling)
 
-    def _classes(self, case: _Case) -> tuple[np.ndarray, ...]:
+    def classes_of(self, case: _Case) -> tuple[np.ndarray, ...]:
+        """Return the index of a case's cells in a table over the classes of its rows."""
         return np.ix_(*([self.named.index(state) for state in states] for states in case.states))
 
     def _stride(self, copy: int) -> int:

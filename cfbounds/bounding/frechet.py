@@ -1,0 +1,41 @@
+"""Bounds from single worlds alone, which need far narrower tables than the worlds together."""
+
+from contextlib import suppress
+
+from cfbounds.bounding.interval import Interval
+from cfbounds.errors import LimitError
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.laws import Laws
+from cfbounds.inference.scene import Mean, Payoff, Scene
+from cfbounds.language import tree
+
+
+def frechet_range(laws: Laws, mean: Mean, clock: Clock) -> Interval:
+    """Bound a mean by Frechet's inequalities, given the evidence that is the same in every world."""
+    parts = (*mean.given, *mean.payoff)
+    actions = {part: frozenset(v.action for v in tree.variables(part)) for part in parts}
+    held = {s.name for worlds in actions.values() for action in worlds for s in action}
+    changed = laws.graph.descendants(child for name in held for child in laws.graph.children[name])
+    shared = tuple(
+        event
+        for event in mean.given
+        if actions[event] == {()} and changed.isdisjoint(tree.names(event))
+    )
+
+    def chance(events: Payoff) -> Interval:
+        """Bound the probability of a conjunction, given the shared evidence."""
+        groups: dict[frozenset, Payoff] = {}
+        for event in events:
+            if event not in shared:
+                groups[actions[event]] = (*groups.get(actions[event], ()), event)
+        low = high = 1.0
+        for group in groups.values():
+            value = None
+            with suppress(LimitError):
+                value = Scene(laws, shared, [group]).mean(group, clock)
+            low, high = low + (value or 0.0) - 1, high if value is None else min(high, value)
+        return Interval(max(low - 1e-15, 0.0), high)
+
+    top, bottom = chance(parts), chance(mean.given)
+    high = min(top.high / bottom.low, 1.0) if bottom.low > 1e-9 else 1.0
+    return Interval(min(top.low / bottom.high, high) if bottom.high else 0.0, high)
