@@ -167,6 +167,8 @@ class Planner:
             chain.normalize()
         else:
             chain.log -= joint.log
+        if joint.is_extreme and not chain.keeps_precision(solver.start):
+            return None
         whole = all(block.is_whole for block in chain.blocks if isinstance(block, ProgramBlock))
         covers = [block.district for block in chain.blocks] if whole else []
         method = "two-sided" if len(chain.blocks) > 1 else "linear program, by groups of rows"
@@ -182,7 +184,7 @@ class Planner:
         )
 
     def _relaxed(self) -> Task | None:
-        if (joint := self._joint) is None:
+        if (joint := self._joint) is None or joint.is_extreme:
             return None
         sums = Sums(joint.network, joint.selector, joint.quantities, joint.constants, joint.log)
         size = f"{len(joint.network.domains) - 1} nodes, too wide to eliminate"
@@ -264,6 +266,8 @@ class _Joint:
             return None
 
         self.log = logarithm(()) if shared else 0.0
+        # Only evidence this unlikely, or this long, lets a sweep's tables underflow where it matters.
+        self.is_extreme = len(shared) > 100 if self.log is None else self.log < -500
         payoffs: dict[Payoff, int] = {}
 
         def unknown(payoff: Payoff) -> Polynomial:

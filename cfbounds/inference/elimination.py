@@ -2,16 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
 from cfbounds import limits
 from cfbounds.inference.clock import Clock
-from cfbounds.inference.factors import Factor, Scope, log_product, product, sizes_of, sum_out
+from cfbounds.inference.factors import (
+    Factor,
+    Scope,
+    log_product,
+    product,
+    product_of,
+    sizes_of,
+    sum_out,
+)
 from cfbounds.inference.ordering import Order, find_order
 
-_SMALLEST = 1e-140  # the product of two entries above this cannot underflow
+_DIGITS = 140  # the product of two entries within this many digits of 1 cannot underflow
+_ONE_CALL = 1024  # entries of a bucket that is quicker multiplied at once than pair by pair
 _STEPS_A_SECOND = 2e8  # past this, the time is better spent on a method that can finish
 _UNIT = Factor((), np.ones(()))
 
@@ -37,36 +47,17 @@ def eliminate(
     )
     if order.largest <= limits.TABLE_ENTRIES:
         try:
-            return _run(factors, order, keep, clock, logs=False)
+            return _run(factors, order, keep, clock)
         except Underflow:
-            return _run(factors, order, keep, clock, logs=True)
+            return _run_in_logs(factors, order, keep, clock)
     load: Counter[int] = Counter()
-    for node, around in order.steps:
-        entries = math.prod(sizes[n] for n in (node, *around))
+    for (node, around), entries in zip(order.steps, order.entries, strict=True):
         load.update({n: entries for n in (node, *around) if n not in keep})
     [(cut, _)] = load.most_common(1)
     total = np.full((), -np.inf)
     for state in range(sizes[cut]):
         total = np.logaddexp(total, eliminate([_fix(f, cut, state) for f in factors], keep, clock))
     return total
-
-
-def rescaled(factor: Factor) -> tuple[Factor, float]:
-    """Scale a non-negative factor to a largest entry near 1; also return the log of the divisor."""
-    table = factor.table
-    least = np.minimum.reduce(table, axis=None)
-    if least > 1e-30 and table.flat[0] < 1e30:
-        return factor, 0.0
-    largest = float(np.maximum.reduce(table, axis=None))
-    if largest == 0:
-        return factor, 0.0
-    if least == 0:
-        least = np.minimum.reduce(table, axis=None, where=table > 0, initial=largest)
-    if least < _SMALLEST * largest:
-        raise Underflow
-    if 1e-5 < largest < 1e5:
-        return factor, 0.0
-    return Factor(factor.scope, np.asarray(table / largest)), math.log(largest)
 
 
 def _fix(factor: Factor, node: int, state: int) -> Factor:
@@ -76,41 +67,81 @@ def _fix(factor: Factor, node: int, state: int) -> Factor:
     return Factor(tuple(n for n in factor.scope if n != node), table)
 
 
-def _run(
-    factors: Sequence[Factor], order: Order, keep: Scope, clock: Clock, logs: bool
-) -> np.ndarray:
+def _buckets(order: Order) -> tuple[list[list], Callable[[Scope], int]]:
+    """Return an empty bucket for each step and one for the rest, and where a scope belongs."""
     place = {node: index for index, (node, _) in enumerate(order.steps)}
     last = len(place)
-    buckets: list[list[Factor]] = [[] for _ in range(last + 1)]
-    multiply = log_product if logs else product
+    return [[] for _ in range(last + 1)], lambda scope: min(
+        [place.get(n, last) for n in scope], default=last
+    )
+
+
+def _run(factors: Sequence[Factor], order: Order, keep: Scope, clock: Clock) -> np.ndarray:
+    """Eliminate in floating point. Raises `Underflow` rather than lose an entry.
+
+    Each factor carries its spread: its entries are 0, or within that many digits of 1. Spreads
+    add up in a product, so tables need to be looked at only now and then.
+    """
+    buckets, home = _buckets(order)
     scale = 0.0
 
-    def checked(factor: Factor) -> Factor:
+    def measured(factor: Factor) -> tuple[Factor, float]:
         nonlocal scale
-        if not logs:
-            factor, shift = rescaled(factor)
-            scale += shift
-        return factor
+        largest = float(factor.table.max())
+        if largest == 0:
+            return factor, 0.0
+        table = np.asarray(factor.table / largest)
+        scale += math.log(largest)
+        if (spread := _spread(table)) > _DIGITS:
+            raise Underflow
+        return Factor(factor.scope, table), spread
 
-    def put(factor: Factor) -> None:
-        buckets[min([place.get(node, last) for node in factor.scope], default=last)].append(factor)
+    def multiply(
+        items: list[tuple[Factor, float]], drop: Scope, entries: int
+    ) -> tuple[Factor, float]:
+        spread = math.log10(entries) + sum([item[1] for item in items])
+        if entries <= _ONE_CALL and len(items) <= 8 and spread < 2 * _DIGITS:
+            found = product_of([item[0] for item in items], drop), spread
+            return found if spread < _DIGITS / 2 else measured(found[0])
+        items.sort(key=lambda item: item[0].table.size)
+        joined, spread = _UNIT, 0.0
+        for place, (factor, own) in enumerate(items, start=1):
+            joined = product(factor, joined, drop if place == len(items) else ())
+            spread += own + (math.log10(entries) if place == len(items) else 0)
+            if spread > _DIGITS / 2:
+                joined, spread = measured(joined)
+        return joined, spread
 
+    tiny = [factor.table.ravel() for factor in factors if factor.table.size <= _ONE_CALL]
+    common = _spread(np.concatenate([[1.0], *tiny]))
+    for factor in factors:
+        item = (
+            (factor, common) if common < 20 and factor.table.size <= _ONE_CALL else measured(factor)
+        )
+        buckets[home(factor.scope)].append(item)
+    for index, ((node, _), entries) in enumerate(zip(order.steps, order.entries, strict=True)):
+        clock.check()
+        item, buckets[index] = multiply(buckets[index], (node,), entries), []
+        buckets[home(item[0].scope)].append(item)
     with np.errstate(divide="ignore"):
-        for factor in factors:
-            put(Factor(factor.scope, np.asarray(np.log(factor.table))) if logs else checked(factor))
-        for index, (node, _) in enumerate(order.steps):
-            clock.check()
-            *small, large = sorted(buckets[index], key=lambda factor: factor.table.size)
-            buckets[index] = []
-            if not small:
-                put(sum_out(large, (node,), np.logaddexp if logs else np.add))
-                continue
-            joined = small[0]
-            for factor in small[1:]:
-                joined = checked(multiply(joined, factor))
-            put(checked(multiply(large, joined, (node,))))
-        result = Factor((), np.zeros(())) if logs else _UNIT
-        for factor in buckets[last]:
-            result = checked(multiply(result, factor))
-        table = result.aligned(keep)
-        return np.asarray(table if logs else np.log(table) + scale)
+        table = multiply(buckets[-1], (), _ONE_CALL + 1)[0].aligned(keep)
+        return np.asarray(np.log(table) + scale)
+
+
+def _spread(table: np.ndarray) -> float:
+    return math.log10(max(1 / float(table.min(where=table > 0, initial=1)), float(table.max())))
+
+
+def _run_in_logs(factors: Sequence[Factor], order: Order, keep: Scope, clock: Clock) -> np.ndarray:
+    buckets, home = _buckets(order)
+    with np.errstate(divide="ignore"):
+        for scope, table in factors:
+            buckets[home(scope)].append(Factor(scope, np.asarray(np.log(table))))
+    for index, (node, _) in enumerate(order.steps):
+        clock.check()
+        summed, buckets[index] = (
+            sum_out(reduce(log_product, buckets[index]), (node,), np.logaddexp),
+            [],
+        )
+        buckets[home(summed.scope)].append(summed)
+    return reduce(log_product, buckets[-1], Factor((), np.zeros(()))).aligned(keep)

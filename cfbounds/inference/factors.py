@@ -29,19 +29,20 @@ def sizes_of(factors: Iterable[Factor]) -> dict[int, int]:
     return {n: size for scope, table in factors for n, size in zip(scope, table.shape, strict=True)}
 
 
+def product_of(factors: Sequence[Factor], drop: Collection[int]) -> Factor:
+    """Multiply a few small factors in one call, and sum out the nodes in `drop`."""
+    label: dict[int, int] = {}
+    operands: list = []
+    for scope, table in factors:
+        operands += table, [label.setdefault(node, len(label)) for node in scope]
+    kept = tuple([node for node in label if node not in drop])
+    return Factor(kept, np.asarray(np.einsum(*operands, [label[node] for node in kept])))
+
+
 def product(a: Factor, b: Factor, drop: Collection[int] = ()) -> Factor:
     """Multiply two factors and sum out the nodes in `drop`."""
-    label = {node: place for place, node in enumerate(dict.fromkeys(a.scope + b.scope))}
     if a.table.size + b.table.size < _MATMUL_FROM and a.table.size * b.table.size < 2**16:
-        scope = tuple([node for node in label if node not in drop])
-        table = np.einsum(
-            a.table,
-            range(len(a.scope)),
-            b.table,
-            [label[node] for node in b.scope],
-            [label[node] for node in scope],
-        )
-        return Factor(scope, np.asarray(table))
+        return product_of((a, b), drop)
     a = sum_out(a, [node for node in drop if node not in b.scope])
     b = sum_out(b, [node for node in drop if node not in a.scope])
     size = sizes_of((a, b))
@@ -70,9 +71,7 @@ def sum_out(factor: Factor, drop: Collection[int], add: np.ufunc = np.add) -> Fa
     return Factor(scope, np.asarray(add.reduce(factor.table, axis=axes)))
 
 
-def log_product(a: Factor, b: Factor, drop: Collection[int] = ()) -> Factor:
-    """Do what `product` does, for tables of logarithms."""
+def log_product(a: Factor, b: Factor) -> Factor:
+    """Multiply two factors that hold logarithms."""
     scope = tuple(dict.fromkeys(a.scope + b.scope))
-    return sum_out(
-        Factor(scope, np.asarray(a.aligned(scope) + b.aligned(scope))), drop, np.logaddexp
-    )
+    return Factor(scope, np.asarray(a.aligned(scope) + b.aligned(scope)))

@@ -13,6 +13,7 @@ from cfbounds import limits
 from cfbounds.inference.factors import Factor, Scope
 from cfbounds.inference.laws import District
 from cfbounds.inference.worlds import Source, Worlds
+from cfbounds.knowledge.families import IndependentRows
 from cfbounds.knowledge.mechanisms import Mechanism
 from cfbounds.language import tree
 from cfbounds.language.values import tabulate
@@ -122,8 +123,14 @@ class Network:
 
     def _slice(self, table: np.ndarray, sources: Sequence[Source]) -> Factor:
         """Read a table whose axes are fed by `sources`."""
-        scope = self.open(sources)
         domains = [self.domain(source) for source in sources]
+        if (
+            tuple(map(len, domains)) == table.shape
+            and len({*sources}) == len(sources)
+            and 1 not in table.shape
+        ):
+            return Factor(tuple(sources), table)
+        scope = self.open(sources)
         index = [d[0] if len(d) == 1 else slice(None) for d in domains]
         whole = table[(*index, ...)]
         if whole.shape == self.shape(scope):
@@ -134,6 +141,8 @@ class Network:
         if len(district) > 1:
             factors = self._identified(own)
         elif (mechanism := self.laws.mechanisms.get(district[0])) is not None:
+            if len(own) > 1 and isinstance(mechanism, IndependentRows):
+                return self._independent_rows(mechanism.table, own)
             if len(own) > 1 and len(mechanism.weights) > 1:
                 return self._shared_noise(mechanism, own)
             return [self._slice(mechanism.table, (*self.worlds.nodes[n].parents, n)) for n in own]
@@ -174,16 +183,39 @@ class Network:
             factors.append(self._slice(table, [sources[name] for name in self.laws.axes(members)]))
         return factors
 
+    def _independent_rows(self, table: np.ndarray, own: list[int]) -> list[Factor]:
+        """Draw each copy from its row, unless an earlier copy has read that row already."""
+        factors = []
+        for count, node in enumerate(own, start=1):
+            scope = self.family(own[:count])
+            limits.check(math.prod(self.shape(scope)), limits.TABLE_ENTRIES, "entries in one table")
+            row, state = self.rows(node, scope), self.positions(node, scope)
+            law = table.reshape(-1, table.shape[-1])[row, state]
+            for other in own[: count - 1]:
+                law = np.where(
+                    self.rows(other, scope) == row, self.positions(other, scope) == state, law
+                )
+            factors.append(Factor(scope, np.broadcast_to(law, self.shape(scope))))
+        return factors
+
     def _shared_noise(self, mechanism: Mechanism, own: list[int]) -> list[Factor]:
-        """Join copies that read one response function: in one table, or through a noise node."""
-        scope = self.family(own)
-        entries, count = math.prod(self.shape(scope)), len(mechanism.weights)
+        """Join copies that read one response function: through a noise node, or in one table."""
+        count = len(mechanism.weights)
         families = [(*self.worlds.nodes[node].parents, node) for node in own]
-        nested = any(parent in own for family in families for parent in family[:-1])
-        if nested or entries > 2**22 or count <= 4 or (entries > _ONE_TABLE and count <= 16):
-            noise = self.new_node(count)
-            choices = mechanism.outputs[..., None] == np.arange(mechanism.size)
-            copies = [self._slice(choices * 1.0, (noise, *family)) for family in families]
+        scope = self.family(own) if count > 4 else ()
+        entries = math.prod(self.shape(scope))
+        nested = count > 4 and any(parent in own for family in families for parent in family[:-1])
+        if nested or count <= 4 or entries > 2**22 or (entries > _ONE_TABLE and count <= 16):
+            limits.check(
+                mechanism.outputs.size * mechanism.size,
+                4 * limits.TABLE_ENTRIES,
+                "entries in one table",
+            )
+            noise, choices = (
+                self.new_node(count),
+                1.0 * (mechanism.outputs[..., None] == np.arange(mechanism.size)),
+            )
+            copies = [self._slice(choices, (noise, *family)) for family in families]
             return [Factor((noise,), mechanism.weights), *copies]
         given = tuple(node for node in scope if node not in own)
         rows = [np.broadcast_to(self.rows(n, given), self.shape(given)).ravel() for n in own]

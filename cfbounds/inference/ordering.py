@@ -17,8 +17,17 @@ class Order(NamedTuple):
     """Each node with its neighbours at the time it is eliminated, and what that costs."""
 
     steps: list[tuple[int, set[int]]]
-    total: int  # entries in all the buckets
-    largest: int  # entries in the largest
+    entries: list[int]  # in each step's bucket
+
+    @property
+    def total(self) -> int:
+        """The entries in all the buckets."""
+        return sum(self.entries)
+
+    @property
+    def largest(self) -> int:
+        """The entries in the largest bucket."""
+        return max(self.entries, default=1)
 
 
 def find_order(
@@ -68,7 +77,7 @@ def _greedy(
     scores = {node: score(node) for node in neighbours if node not in keep}
     heap = [(value, node) for node, value in scores.items()]
     heapq.heapify(heap)
-    steps, total, largest = [], 0, 1
+    order = Order([], [])
     while heap:
         value, node = heapq.heappop(heap)
         if scores.get(node) != value:
@@ -76,18 +85,19 @@ def _greedy(
         del scores[node]
         around = neighbours.pop(node)
         entries = size(node) * math.prod(map(size, around))
-        steps.append((node, around))
-        total, largest = total + entries, max(largest, entries)
+        order.steps.append((node, around))
+        order.entries.append(entries)
         if entries > 2**80:
-            return Order(steps, total, largest)  # far past every limit, so the rest is not needed
+            return order  # far past every limit, so the rest is not needed
         if entries > 256:
             clock.check()
         for other in around:
             theirs = neighbours[other]
             theirs |= around
-            theirs -= {other, node}
+            theirs.remove(other)
+            theirs.remove(node)
         for other in around:
-            if other in scores:
-                scores[other] = score(other)
-                heapq.heappush(heap, (scores[other], other))
-    return Order(steps, total, largest)
+            if other in scores and scores[other] != (value := score(other)):
+                scores[other] = value
+                heapq.heappush(heap, (value, other))
+    return order

@@ -78,7 +78,7 @@ class Polytope:
 
     def maximize(self, weights: np.ndarray, slack: float = 1e-9) -> Iterator[Progress]:
         """Report each round; raise `Infeasible` if no law meets the limits."""
-        scale = float(np.abs(weights @ self.values).max(initial=0)) or 1.0
+        scale = float(np.abs(self._costs(weights)).max(initial=0)) or 1.0
         for _ in range(4):
             penalties = np.full(2 * self.limited, self._penalty * scale)
             for bound, point, missed in self._rounds(weights, penalties):
@@ -131,7 +131,7 @@ class Polytope:
         """Yield a proven bound, the point, and by how much the point misses the limits."""
         rows = self.limited
         while True:
-            answer = self.lp.maximize(np.append(-penalties, weights @ self.values))
+            answer = self.lp.maximize(np.append(-penalties, self._costs(weights)))
             self._all_duals, self.duals = answer.duals, answer.duals[:rows]
             point, missed = None, math.inf
             if answer.point is not None:
@@ -144,6 +144,12 @@ class Polytope:
             yield bound, point, missed
             if not self._add(fresh):
                 return
+
+    def _costs(self, weights: np.ndarray) -> np.ndarray:
+        """Return `weights @ values`, without the cost of transposing a small sparse matrix."""
+        values = self.values
+        columns = np.repeat(np.arange(values.shape[1]), np.diff(values.indptr))
+        return np.bincount(columns, values.data * weights[values.indices], values.shape[1])
 
     def _price(self, weights: np.ndarray, answer: Answer) -> tuple[float, np.ndarray | None]:
         """Return a bound that holds for every law, and the assignments worth adding."""

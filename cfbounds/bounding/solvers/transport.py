@@ -33,9 +33,8 @@ def transport_bounds(
     shape = [marginal.shape[1] for marginal in marginals]
     if sum(size > 1 for size in shape) <= 1:
         return np.matmul(gains, max(marginals, key=lambda m: m.shape[1])[:, :, None])[..., 0]
-    if len(shape) == 2 and sum(shape) <= 6:
-        corners = _corners(*marginals)
-        return np.matmul(corners, gains.transpose(0, 2, 1)).max(axis=1)
+    if has_corners(shape):
+        return np.matmul(corners(*marginals), gains.transpose(0, 2, 1)).max(axis=1)
     bounds = gains.max(axis=2)
     which, problem = np.nonzero(bounds > gains.min(axis=2))
     step = max(1, _CHUNK // (cells + sum(shape) ** 2))
@@ -51,6 +50,13 @@ def transport(gains: np.ndarray, marginals: Sequence[np.ndarray], clock: Clock) 
     With the gains made positive, marginals may be upper limits, so the empty law is a start.
     The bound comes from the duals, so it holds even for a problem that did not finish.
     """
+    if has_corners([marginal.shape[1] for marginal in marginals]):
+        laws = corners(*marginals)
+        values = np.matmul(laws, gains[:, :, None])[..., 0]
+        best = laws[np.arange(len(laws)), values.argmax(axis=1)]
+        return Couplings(
+            values.max(axis=1), np.tile(np.arange(best.shape[1]), (len(best), 1)), best
+        )
     supply = np.concatenate(marginals, axis=1)
     count, rows = supply.shape
     touched, columns = _incidence(tuple(marginal.shape[1] for marginal in marginals))
@@ -134,7 +140,12 @@ def _incidence(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return touched, columns
 
 
-def _corners(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def has_corners(shape: Sequence[int]) -> bool:
+    """Say whether `corners` can list the vertices for marginals of these sizes."""
+    return len(shape) == 2 and min(shape) > 1 and sum(shape) <= 6
+
+
+def corners(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """List every vertex of small transport polytopes, with the axes (set, vertex, cell).
 
     With six states or fewer in all, each vertex lays both marginals along one line in some order.

@@ -16,6 +16,7 @@ import numpy as np
 from cfbounds.knowledge.graph import Graph
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.knowledge.mechanisms import Mechanism
+from cfbounds.knowledge.tables import chancy_rows
 
 _MOST_FUNCTIONS = 256
 _SMALL_CAUSE = 4  # states of a hidden cause that cannot be rewritten exactly
@@ -25,7 +26,9 @@ def simplify(knowledge: Knowledge) -> Knowledge:
     """Drop what hidden causes cannot change: a deterministic child, a cause inside another."""
     if not knowledge.graph.hidden:
         return knowledge
-    fixed = {name for name, m in knowledge.mechanisms.items() if np.count_nonzero(m.weights) == 1}
+    shared = {child for children in knowledge.graph.hidden.values() for child in children}
+    known = {name: knowledge.mechanisms[name] for name in shared & knowledge.mechanisms.keys()}
+    fixed = {name for name, mechanism in known.items() if not chancy_rows(mechanism.table)}
     hidden = _maximal(
         {
             cause: tuple(child for child in children if child not in fixed)

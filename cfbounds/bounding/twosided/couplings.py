@@ -67,8 +67,8 @@ class Edges(NamedTuple):
 
     def within(self, groups: np.ndarray) -> Edges:
         """Return the edges of some groups, in order, with the groups numbered anew."""
-        found = self.where(np.isin(self.groups, groups))
-        return found._replace(groups=np.searchsorted(groups, found.groups))
+        number = np.minimum(np.searchsorted(groups, self.groups), len(groups) - 1)
+        return Edges(number, self.places, self.tables).where(groups[number] == self.groups)
 
 
 def linked(count: int, read: np.ndarray) -> np.ndarray:
@@ -115,7 +115,7 @@ class Rows:
         starts = np.hstack([np.zeros((len(cuts), 1)), cuts[:, :-1]])
         classes = (starts[:, :, None, None] >= ends[:, None, :, :-1]).sum(axis=3)
         whole = Coupling(cuts - starts, classes)
-        return whole.replace(range(len(cuts)), whole)
+        return whole if self.is_small else whole.replace(range(len(cuts)), whole)
 
     def solve_small(
         self, groups: np.ndarray, edges: Sequence[Edges]

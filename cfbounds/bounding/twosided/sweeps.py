@@ -192,6 +192,19 @@ class Chain:
         if most.factor.table > 0:
             self.log -= most.log + math.log(most.factor.table)
 
+    def keeps_precision(self, choices: Sequence[Choice]) -> bool:
+        """Say whether a sweep agrees with exact elimination, which cannot underflow."""
+        laws = [
+            law_factor(block, choice) for block, choice in zip(self.blocks, choices, strict=True)
+        ]
+        shift = self.log - self._own_log
+        exact = np.exp(
+            eliminate([*self._origin[1].known, *laws], (self.selector,), self.clock) + shift
+        )
+        return np.allclose(
+            self.forward(lambda number, _: choices[number]), exact, rtol=1e-8, atol=1e-12
+        )
+
     def gains(self, number: int, mass: Scaled, worth: Scaled) -> np.ndarray:
         """Return what each entry of a block's law adds to the value."""
         block = self.blocks[number]

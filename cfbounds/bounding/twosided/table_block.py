@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfbounds.bounding.solvers.transport import transport_bounds
+from cfbounds.bounding.solvers.transport import corners, has_corners, transport_bounds
 from cfbounds.bounding.space.priors import Prior, within
 from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided import table_limits
@@ -102,9 +102,27 @@ class TableBlock:
             found.append(axes)
         return found
 
+    @cached_property
+    def _extremes(self) -> np.ndarray | None:
+        """Each setting's extreme laws, as (setting, vertex, cell), where they are few."""
+        if not self.exact or len(self.read) != 2 or self.read.shape[1] > _CHUNK // 64:
+            return None
+        first, second = (
+            self._lump(self.low, list(d))[r] for d, r in zip(self.domains, self.read, strict=True)
+        )
+        if not has_corners((first.shape[1], second.shape[1])):
+            return None
+        laws = corners(first, second).reshape(len(first), -1, first.shape[1], second.shape[1])
+        laws = laws[:, :, : len(self.domains[0]), : len(self.domains[1])]
+        same = self.read[0] == self.read[1]
+        laws[same] = first[same, None, : laws.shape[2], None] * np.equal.outer(*self.domains)
+        return laws.reshape(*laws.shape[:2], -1)
+
     def bound(self, gains: np.ndarray, index: np.ndarray) -> np.ndarray:
         """Pick the best coupling for each setting and context. Unknown mass takes the best state."""
         contexts = gains.shape[1]
+        if self._extremes is not None and self._extremes.size * contexts < 16 * _CHUNK:
+            return np.matmul(self._extremes, gains[index].mT).max(axis=1)
         bounds = np.empty((len(index), contexts))
         for case, axes in zip(self.cases, self._marginals, strict=True):
             shape = [masses.shape[1] for masses, _, _ in axes]
@@ -188,6 +206,8 @@ class TableBlock:
         """Write the gains of some settings as tables over the classes of the rows that they read."""
         found = []
         for case in self.cases:
+            if self.exact and len(case.states) == 1:  # one known row leaves nothing to choose
+                continue
             settings, rows = (part[keep[case.settings]] for part in (case.settings, case.rows))
             tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
             tables[(slice(None), *self.classes_of(case))] = gains[settings][:, case.cells]
