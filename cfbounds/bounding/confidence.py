@@ -63,9 +63,9 @@ def _widen(conditional: Conditional, error: float) -> Conditional:
     """Widen each cell's limits, counting a unit with empty cells against the limit at hand."""
     from scipy.special import betaincinv
 
-    sure, maybe, total = conditional.tallies()
+    sure, against, total = conditional.tallies()
 
     def least(hits: np.ndarray) -> np.ndarray:
         return np.where(hits > 0, betaincinv(np.maximum(hits, 1), total - hits + 1, error), 0)
 
-    return replace(conditional, low=least(sure), high=1 - least(total - sure - maybe), tight=True)
+    return replace(conditional, low=least(sure), high=1 - least(against), tight=True)

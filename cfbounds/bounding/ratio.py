@@ -16,6 +16,7 @@ from cfbounds.bounding.solvers.progress import Maximiser
 
 _ROUNDING = 1e-14  # an excess this small, relative to the bottom's largest value, is rounding
 _ZERO = 1e-13  # solvers scale their bottoms so that one this small is rounding
+_TIGHT = 1e-12
 _UNSEEN = 1e-9  # a bottom this small, relative to the largest, gives a ratio that means nothing
 
 
@@ -56,22 +57,27 @@ def maximize_ratio(
         side, least = -1, -largest
     least = least if least > _UNSEEN * search.most else 0.0
 
-    failed = known[0]  # the highest trial that could be neither proven nor beaten
-    while search.bound - max(search.attained, failed) > tolerance:
+    failed = -math.inf  # the highest trial that could be neither proven nor beaten
+    # A solver that ends in a step or two can prove the ratio to rounding, so that is tried first.
+    margin = min(_TIGHT, 0.9 * tolerance)
+    while search.bound - max(search.attained, failed, known[0]) > tolerance:
         before = search.attained
-        trial = before + 0.9 * tolerance if before > failed else (failed + search.bound) / 2
+        trial = before + margin if before > failed else (max(failed, known[0]) + search.bound) / 2
         if not math.isfinite(trial):
             return
         noise = _ROUNDING * search.most * (1 + abs(trial))
         beaten = trial + 0.2 * min(search.bound - trial, 1 + abs(trial))
-        settled = partial(search.settles, noise, beaten)
+        settled = partial(
+            search.settles, noise, beaten, 2 if margin < 0.9 * tolerance else math.inf
+        )
         slack = max(0.05 * tolerance * least, noise)
         excess = yield from search.run(side * sign, -side * trial, slack, settled, (trial, least))
         if excess <= noise:
             search.bound = min(search.bound, trial)
             yield End(search.bound)
         elif search.attained <= before + 1e-3 * tolerance:
-            failed = trial
+            was_tight = before > failed and margin < 0.9 * tolerance
+            failed, margin = failed if was_tight else trial, 0.9 * tolerance
 
 
 class _Search:
@@ -113,6 +119,8 @@ class _Search:
         """Say whether a bound on minus the bottom is good enough, or not worth more work."""
         return -bound > 0.2 * self.most > 0 or steps > 60
 
-    def settles(self, noise: float, beaten: float, bound: float, _: int) -> bool:
-        """Say whether a trial is proven, or so far beaten that a higher one should be tried."""
-        return bound <= noise or self.attained > beaten
+    def settles(
+        self, noise: float, beaten: float, patience: float, bound: float, steps: int
+    ) -> bool:
+        """Say whether a trial is proven, so far beaten that a higher one is due, or too slow."""
+        return bound <= noise or self.attained > beaten or steps >= patience

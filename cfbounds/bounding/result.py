@@ -113,6 +113,9 @@ class Bounds:
 def show_interval(low: float, high: float) -> str:
     """Write an interval to six digits, rounding outwards so that it is never too narrow."""
 
+    if high - low < 1e-10 * abs(high):  # one value, which is rounded to the nearest
+        return f"[{low:.6g}, {low:.6g}]"
+
     def outwards(value: float, way: Callable[[float], int], nudge: float) -> str:
         if not math.isfinite(value) or abs(value) < 1e-13:
             return f"{0 if abs(value) < 1 else value:g}"

@@ -35,7 +35,7 @@ def fold(node: Expression, leaf: Callable[[Expression], Any]) -> Any:
         try:
             result = OPERATORS[sign](result, fold(operand, leaf))
         except ZeroDivisionError:
-            raise QueryError("The query or statement divides by something that is 0.") from None
+            raise QueryError("Division by zero: a divisor is 0 in every model.") from None
     return result
 
 

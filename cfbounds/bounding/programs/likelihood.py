@@ -100,7 +100,7 @@ def _cells(space: Space, sampled: Sequence[Conditional]) -> dict[Conditional, li
         shares, units = space.data_rows.counts(conditional), float(conditional.data.weights.sum())
         found = []
         for _, tops, bottom in space.data_rows.settings(conditional):
-            total = sum((shares[index] for index in tops), Polynomial())
+            total = space.data_rows.add_counts(shares[index] for index in tops)
             if total:
                 found += [
                     _Cell(conditional, i, units, shares[i], total, t, bottom)

@@ -19,11 +19,12 @@ _OPTIONS = {
     "output_flag": False,
     "presolve": "off",
     "solver": "simplex",
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
-    "simplex_scale_strategy": 0,  # the callers scale, and it is faster without
     "small_matrix_value": 1e-12,
 }
+_TOLERANCES = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
+# The callers scale their programs, and HiGHS is faster if it does not. A second try is wary.
+_QUICK = {"simplex_scale_strategy": 0, **dict.fromkeys(_TOLERANCES, 1e-10)}
+_WARY = {"simplex_scale_strategy": 2, **dict.fromkeys(_TOLERANCES, 1e-9)}
 _DUAL, _PRIMAL = 1, 4  # HiGHS's numbers for its simplex strategies
 _ROUNDING = 4e-16
 
@@ -51,8 +52,7 @@ class LinearProgram:
     ) -> None:
         self.clock = clock
         self._highs: Any = highspy.Highs()
-        for name, value in _OPTIONS.items():
-            self._highs.setOptionValue(name, value)
+        self._set(_OPTIONS | _QUICK)
         self.load(matrix, low, high, least, most)
 
     def load(
@@ -135,11 +135,13 @@ class LinearProgram:
         highs, status = self._highs, highspy.HighsModelStatus
         scale = float(np.abs(costs).max(initial=0)) or 1.0
         highs.changeColsCost(len(costs), np.arange(len(costs), dtype=np.int32), costs / -scale)
-        for primal in (self._primal, not self._primal):
+        patience = 1000 + 20 * len(self.low) + len(costs)  # pivots; more means that it is cycling
+        for primal in (self._primal, False):
             self.clock.check()
             if math.isfinite(left := self.clock.left):
                 highs.setOptionValue("time_limit", highs.getRunTime() + max(left, 0.0))
-            highs.setOptionValue("simplex_strategy", _PRIMAL if primal else _DUAL)
+            strategy = _PRIMAL if primal else _DUAL
+            self._set({"simplex_strategy": strategy, "simplex_iteration_limit": patience})
             highs.run()
             if highs.getModelStatus() == status.kOptimal:
                 solution = highs.getSolution()
@@ -151,11 +153,18 @@ class LinearProgram:
                 if proof.bound < -1e-13:
                     return proof._replace(bound=-math.inf)
             highs.clearSolver()
+            self._set(_WARY)
+            patience *= 5
+        self.clock.check()
         return self._answer(costs, np.zeros(len(self.low)), None)
 
     def worth(self, duals: np.ndarray) -> np.ndarray:
         """Return the most that each row, times its dual, can be."""
         return duals * np.where(duals > 0, self.high, np.where(duals < 0, self.low, 0.0))
+
+    def _set(self, options: dict[str, Any]) -> None:
+        for name, value in options.items():
+            self._highs.setOptionValue(name, value)
 
     def _answer(self, costs: np.ndarray, duals: np.ndarray, point: np.ndarray | None) -> Answer:
         limit = np.where(duals > 0, self.high, self.low)

@@ -11,6 +11,7 @@ import numpy as np
 from cfbounds.inference.clock import Clock
 
 _BASES = 12_000
+_LARGEST = 2**22  # entries in the matrix of one problem
 _CHUNK = 2**19  # entries in one batch of work
 
 
@@ -35,6 +36,13 @@ def transport_bounds(
         return np.matmul(gains, max(marginals, key=lambda m: m.shape[1])[:, :, None])[..., 0]
     if has_corners(shape):
         return np.matmul(corners(*marginals), gains.transpose(0, 2, 1)).max(axis=1)
+    if cells * sum(shape) > _LARGEST:  # keep one marginal at a time, and let the rest be free
+        laid = gains.reshape(sets, problems, *shape)
+        axes = range(2, laid.ndim)
+        tops = (laid.max(axis=tuple(other for other in axes if other != axis)) for axis in axes)
+        return np.min(
+            [(top * m[:, None]).sum(axis=2) for top, m in zip(tops, marginals, strict=True)], axis=0
+        )
     bounds = gains.max(axis=2)
     which, problem = np.nonzero(bounds > gains.min(axis=2))
     step = max(1, _CHUNK // (cells + sum(shape) ** 2))

@@ -61,30 +61,35 @@ class Conditional:
         return np.flatnonzero((_codes(self.data, self.axes) == MISSING).any(axis=1))
 
     def tallies(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each cell, count the units surely in it, those maybe in it, and all maybe concerned."""
+        """For each cell, count the units surely in it, surely in its setting but not in it, and
+        possibly in its setting."""
         assert self.counts is not None and self.data is not None
-        inner = tuple(range(len(self.given), len(self.axes)))
-        maybe = np.zeros(self.counts.shape)
-        total = self.counts.sum(axis=inner, keepdims=True)
-        if len(self.incomplete):
-            codes = _codes(self.data, self.axes)[self.incomplete].tolist()
-            for row, weight in zip(codes, self.data.weights[self.incomplete], strict=True):
-                index = tuple(slice(None) if code == MISSING else code for code in row)
-                maybe[index] += weight
-                total[index[: len(self.given)]] += weight
-        return self.counts, maybe, total
+        width = len(self.given)
+        total = self.counts.sum(axis=tuple(range(width, len(self.axes))), keepdims=True)
+        against = total - self.counts
+        codes = _codes(self.data, self.axes)[self.incomplete].tolist()
+        for row, weight in zip(codes, self.data.weights[self.incomplete], strict=True):
+            index = tuple(slice(None) if code == MISSING else code for code in row)
+            total[index[:width]] += weight
+            if MISSING not in row[:width]:
+                against[index[:width]] += weight
+                against[index] -= weight
+        return self.counts, against, total
 
     def with_counts(self, counts: np.ndarray) -> Conditional:
         """Return the conditional whose limits are the frequencies that these counts allow."""
-        sure, maybe, total = replace(self, counts=counts).tallies()
+        sure, against, total = replace(self, counts=counts).tallies()
         # A setting that no complete row shows may never occur, and then nothing is known of it.
         seen = sure.sum(axis=tuple(range(len(self.given), sure.ndim)), keepdims=True) > 0
         if len(self.incomplete) and self.data is not None:
             placed = (_codes(self.data, self.given)[self.incomplete] != MISSING).all()
             seen = total > 0 if placed else seen
         total = np.where(seen, total, 1)
-        low, high = np.where(seen, sure / total, 0), np.where(seen, (sure + maybe) / total, 1)
-        return replace(self, counts=counts, low=np.maximum(low, 0), high=np.clip(high, 0, 1))
+        low = high = np.where(seen, sure / total, 0)
+        high = np.where(seen, 1 - against / total if len(self.incomplete) else high, 1)
+        return replace(
+            self, counts=counts, low=np.clip(low, 0, 1), high=np.clip(np.maximum(low, high), 0, 1)
+        )
 
     def term(self, states: dict[str, tree.State], outcomes: Collection[str]) -> tree.Term:
         """Write the probability of some axes' states, given the rest of `states`."""

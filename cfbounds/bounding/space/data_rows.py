@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -83,7 +84,7 @@ class DataRows:
                         yield Constraint(top - bottom * low, 0, math.inf)
                         yield Constraint(top - bottom * high, -math.inf, 0)
                 if counts is not None:
-                    total = sum((counts[cell] for cell in tops), Polynomial())
+                    total = self.add_counts(counts[cell] for cell in tops)
                     for cell, top in tops.items():
                         yield Constraint(top * total - counts[cell] * bottom, 0, 0)
 
@@ -130,8 +131,19 @@ class DataRows:
             for way, codes in enumerate(itertools.product(*options)):
                 pattern = ((("", number), way),)
                 cell = tuple(codes[column] for column in columns)
-                parts[cell].append(((pattern,), data.weights[row] / total))
-        return {cell: Polynomial.total(found) for cell, found in parts.items()}
+                parts[cell].append(((pattern,), data.weights.item(row) / total))
+        return {cell: self.add_counts([Polynomial.total(found)]) for cell, found in parts.items()}
+
+    def add_counts(self, counts: Iterable[Polynomial]) -> Polynomial:
+        """Add shares of the data. A row that counts however it is filled adds a constant."""
+        total = Polynomial.total(item for count in counts for item in count.items())
+        ways = Counter(pattern[0][0][1] for pattern in total.unknowns())
+        whole = {number for number, count in ways.items() if count == self.fillings[number]}
+        parts: list[tuple[tuple, float]] = [((), total.constant)]
+        for pattern in total.unknowns():
+            [((_, number), _)], share = pattern, total[pattern,]
+            parts.append(((), share / ways[number]) if number in whole else ((pattern,), share))
+        return Polynomial.total(parts)
 
     def _is_direct(self, members: District) -> bool:
         """Say whether the members' factor is the probability of one pattern."""

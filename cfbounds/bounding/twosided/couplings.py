@@ -25,6 +25,7 @@ from cfbounds.inference.clock import Clock
 from cfbounds.knowledge.mechanisms import share_uniform
 
 _LISTED = 1100  # response functions of a group; up to here all are listed
+_LISTED_PAIR = 4100
 
 
 class Coupling(NamedTuple):
@@ -100,7 +101,8 @@ class Rows:
         limits[..., 0] = 1
         limits[:, self.group, self.place] = low, high
         self.is_loose = (self.low < self.high).any(axis=(1, 2))
-        self.is_small = sizes.max() * math.log(self.classes) < math.log(_LISTED)
+        listed = _LISTED_PAIR if sizes.max() == 2 else _LISTED
+        self.is_small = sizes.max() * math.log(self.classes) < math.log(listed)
 
     @cached_property
     def middle(self) -> np.ndarray:
@@ -154,7 +156,7 @@ class Rows:
         used = coupling.weights[group] > 0
         weights, classes = coupling.weights[group, used], coupling.classes[group, used]
         polytope: Polytope
-        if len(tables) < 3 * len(places) and can_list(forms.joint, 3000):
+        if len(tables) < 3 * len(places) and can_list(forms.joint, max(3000, len(gains))):
             polytope = Listed(forms, self.clock)
         else:
             seeds = np.unique(classes[:, places], axis=0)

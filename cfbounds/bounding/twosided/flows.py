@@ -16,7 +16,7 @@ from scipy import sparse
 
 from cfbounds import limits
 from cfbounds.bounding.solvers.bilinear import Vertices
-from cfbounds.bounding.solvers.branching import Cut
+from cfbounds.bounding.solvers.relaxation import Cut
 from cfbounds.bounding.twosided.blocks import Choice, Outline
 from cfbounds.bounding.twosided.sheet import Sheet
 from cfbounds.bounding.twosided.sweeps import Chain, Scaled, pass_freely

@@ -73,7 +73,9 @@ def pass_freely(block: Block, message: Factor, sizes: dict[int, int]) -> Factor:
     seen = tuple(node for node in block.given if node in message.scope)
     context = tuple(node for node in message.scope if node not in block.given + block.own)
     shapes = [[sizes[node] for node in part] for part in (seen, context, block.own)]
-    gains = np.broadcast_to(message.aligned(seen + context + block.own), sum(shapes, []))
+    gains = np.broadcast_to(
+        message.aligned(seen + context + block.own), [size for shape in shapes for size in shape]
+    )
     index = Factor(seen, np.arange(math.prod(shapes[0])).reshape(shapes[0])).aligned(block.given)
     settings = block.shape[: len(block.given)]
     bounds = block.bound(

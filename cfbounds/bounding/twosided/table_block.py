@@ -23,6 +23,7 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.network import FreeFactor, Network, joint_law
 
 _CHUNK = 2**18
+_REARRANGED = 16  # classes; a pass takes time in proportion to their square
 NEGLIGIBLE = 1e-11  # in units of the query
 
 
@@ -176,7 +177,7 @@ class TableBlock:
             new, most = rows.solve_small(known, edges)
             coupling, unsettled = coupling.replace(known, new), unsettled & rows.is_loose
             bounds[known] = np.minimum(bounds[known], most + steady[known])
-        elif len(known):
+        elif len(known) and rows.classes <= _REARRANGED:
             part = Coupling(coupling.weights[known], coupling.classes[known])
             new = rearrange(part, [edge.within(known) for edge in edges], 2, self.clock)
             coupling = coupling.replace(known, new)
