@@ -1,5 +1,7 @@
 """Fresh counterfactual queries on a Bayesian network, drawn from a seed."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 import cfbounds
@@ -7,11 +9,24 @@ from cfbounds.language import tree
 from cfbounds.language.printing import show
 
 
-def draw_query(model: cfbounds.Model, rng: np.random.Generator, worlds: int = 2) -> str:
-    """Draw a unit, and ask if an effect would have differed had one of its causes differed.
+@dataclass(frozen=True)
+class Event:
+    """A variable has a state, in the world of an action. States are given by their places."""
 
-    The evidence is the cause, the effect and up to three other variables. With three worlds, the
-    effect is also asked about under an action on a second cause.
+    name: str
+    state: int
+    action: tuple[tuple[str, int], ...] = ()
+
+
+def draw_events(
+    model: cfbounds.Model, rng: np.random.Generator, worlds: int = 2
+) -> tuple[tuple[Event, ...], tuple[Event, ...]]:
+    """Draw a unit, and return what is asked about it and what is given.
+
+    A pair of an effect and one of its ancestors is drawn, at half the chance if the ancestor is a
+    parent, so long paths are asked about most. The evidence is the cause, the effect and up to
+    three other variables. With three worlds, the effect is also asked about under an action on a
+    second ancestor, if the network has an effect with two.
     """
     knowledge = model.knowledge
     graph, states = knowledge.graph, knowledge.states
@@ -20,15 +35,37 @@ def draw_query(model: cfbounds.Model, rng: np.random.Generator, worlds: int = 2)
         row = knowledge.tables[name][tuple(unit[parent] for parent in graph.parents[name])]
         unit[name] = int(rng.choice(len(row), p=row))
 
-    def other(name: str) -> tree.State:
-        return states[name][rng.choice([s for s in range(len(states[name])) if s != unit[name]])]
+    def others(name: str) -> list[int]:
+        return [state for state in range(len(states[name])) if state != unit[name]]
 
-    effects = [name for name in graph.order if graph.parents[name]]
-    effect = effects[rng.integers(len(effects))]
-    above = graph.sorted(graph.ancestors([effect]) - {effect})
-    causes = [above[place] for place in rng.integers(len(above), size=worlds - 1)]
-    seen = [graph.order[place] for place in rng.integers(len(unit), size=rng.integers(4))]
-    asked = tuple(tree.equals(effect, other(effect), {cause: other(cause)}) for cause in causes)
-    names = dict.fromkeys([*causes, effect, *seen])
-    given = tuple(tree.equals(name, states[name][unit[name]]) for name in names)
+    above = [graph.sorted(graph.ancestors([name]) - {name}) for name in graph.order]
+    count = min(worlds - 1, max(map(len, above)))
+    pairs = [
+        (effect, cause)
+        for effect, names in zip(graph.order, above, strict=True)
+        for cause in names
+        if len(names) >= count
+    ]
+    weights = np.array([1 if cause in graph.parents[effect] else 2 for effect, cause in pairs])
+    effect, cause = pairs[rng.choice(len(pairs), p=weights / weights.sum())]
+    further = [name for name in above[graph.rank[effect]] if name != cause]
+    causes = [cause, *(further[i] for i in rng.permutation(len(further))[: count - 1])]
+    rest = [name for name in graph.order if name != effect and name not in causes]
+    seen = [rest[i] for i in rng.permutation(len(rest))[: rng.integers(4)]]
+    asked = tuple(
+        Event(effect, int(rng.choice(others(effect))), ((cause, int(rng.choice(others(cause)))),))
+        for cause in causes
+    )
+    return asked, tuple(Event(name, unit[name]) for name in [*causes, effect, *seen])
+
+
+def draw_query(model: cfbounds.Model, rng: np.random.Generator, worlds: int = 2) -> str:
+    """Ask if an effect would have differed, had one of its causes differed."""
+    states = model.states
+
+    def written(event: Event) -> tree.Comparison:
+        action = {name: states[name][state] for name, state in event.action}
+        return tree.equals(event.name, states[event.name][event.state], action)
+
+    asked, given = (tuple(map(written, events)) for events in draw_events(model, rng, worlds))
     return show(tree.Term("P", tree.conjunction(asked), given))

@@ -1,0 +1,1 @@
+"""The benchmark of cfbounds. Run `python -m benchmarks NETWORK_FOLDER`."""
