@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
     add("--seed", type=_count, default=0, metavar="N", help="draws every model and query")
     add("--only", nargs="+", choices=SECTIONS, metavar="SECTION", help=", ".join(SECTIONS))
     add("--quick", action="store_true", help="small sizes and short caps, to check the harness")
-    add("--queries", type=_count, metavar="N", help="for each network: 8, or 2 with --quick")
+    add("--queries", type=_count, metavar="N", help="for each network: 12, or 2 with --quick")
     add(
         "--cap", type=_count, metavar="S", help="seconds for a bounding peer: 15, or 2 with --quick"
     )
@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
             scratch=Path(scratch),
             seed=options.seed,
             quick=options.quick,
-            queries=options.queries or (2 if options.quick else 8),
+            queries=options.queries or (2 if options.quick else 12),
             cap=options.cap or (2 if options.quick else 15),
         )
         for name in options.only or SECTIONS:
