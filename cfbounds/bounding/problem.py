@@ -43,7 +43,7 @@ class Stage:
             if part.is_linear and any(district in but for district in part.districts):
                 continue
             if part not in self.found:
-                found = fitting_priors(self.space, part, clock, min(clock.left / 5, 2.0))
+                found = fitting_priors(self.space, part, clock, max(min(clock.left / 5, 2.0), 0.05))
                 if found is None:
                     return None
                 self.found[part] = found
@@ -70,6 +70,7 @@ class Problem:
         self.notes: tuple[str, ...] = ()
         self.is_fitted, self._relaxed_only = conditionals is not None, relaxed
         self._conditionals = conditionals
+        self._fits_exactly = True  # false if the counts were fitted with the hidden causes merged
         self._stages: list[Stage] | None = None
 
     @property
@@ -89,6 +90,7 @@ class Problem:
         if self._stages is None:
             outer = Space(self.knowledge, self.conditionals, clock)
             split, exact = separate(self.knowledge)
+            exact &= self._fits_exactly
             loose = not all(conditional.tight for conditional in self.conditionals)
             if self._relaxed_only or (split is self.knowledge and not loose):
                 self._stages = [Stage(outer, True, True)]
@@ -144,21 +146,31 @@ class Problem:
         from cfbounds.bounding.programs.likelihood import LEVEL, fit_counts
 
         split, exact = separate(self.knowledge)
+        exact &= self._fits_exactly
         stated = [conditional for conditional in self.conditionals if not conditional.sampled]
         sampled = [conditional for conditional in self.conditionals if conditional.sampled]
-        space = Space(split if exact else self.knowledge, stated, clock, self.knowledge.graph, True)
-        Stage(space, True, True).baseline(clock)
         try:
+            space = Space(
+                split if exact else self.knowledge, stated, clock, self.knowledge.graph, True
+            )
+            Stage(space, True, True).baseline(clock)
             fit = fit_counts(space, sampled, clock)
         except Misfit as worse:
-            raise Misfit(f"{misfit} {worse}".strip()) from None
+            raise Misfit(str(misfit) or str(worse)) from None
+        except LimitError:
+            if split is self.knowledge or not exact:
+                raise
+            self._fits_exactly = False
+            self._fit(misfit, clock)
+            return
         if fit.p_value < LEVEL:
             raise Misfit(f"{misfit} Sampling error does not explain it ({fit}).".strip())
         self._conditionals, self._stages, self.is_fitted = [*stated, *fit.conditionals], None, True
         if fit.deviance > 1e-9:
             self.notes = (
                 f"The counts fit no model exactly, but are within sampling error ({fit}). "
-                "The most likely distribution that fits was used.",
+                "The most likely distribution that fits"
+                f"{'' if exact else ' one hidden cause for each district'} was used.",
             )
         stage = self.deciding(clock)
         for part in stage.space.components:

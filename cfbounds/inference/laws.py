@@ -95,8 +95,9 @@ class Laws:
                     upto = without(list(order[place + 1 :]), whole)
                     with np.errstate(invalid="ignore"):
                         table = np.where(table == 0, 0, table * upto / without([name], upto))
-        # The result is constant along the other axes, wherever it is known.
+        # In a model that fits, the result is constant along the other axes wherever it is known.
         wanted = self.axes(members)
         spare = tuple(axis for axis, name in enumerate(axes) if name not in wanted)
         kept = tuple(name for name in axes if name in wanted)
-        return self.spread(np.fmax.reduce(table, axis=spare), kept, wanted)
+        low, high = np.fmin.reduce(table, axis=spare), np.fmax.reduce(table, axis=spare)
+        return self.spread(np.where(high - low < 1e-7, high, np.nan), kept, wanted)

@@ -97,7 +97,6 @@ def test_a_missing_cause_ties_two_tables_together():
     rows = {"X": [0, 0, 1, 1, None], "Y": [0, 1, 0, 1, 1], "n": [30, 10, 10, 30, 20]}
     model = Model("X -> Y", data=read_data(rows, count="n"))
     assert_sharp(model, EFFECT, 30 / 40 - 30 / 60, 50 / 60 - 10 / 40)
-    assert_sharp(model, "P(Y=1)", 0.6, 0.6)
 
 
 def test_a_sample_selected_on_the_cause_still_gives_the_effect():

@@ -1,5 +1,7 @@
 """One fitting prior for each component of a space."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from cfbounds.bounding.programs.polynomial import PolynomialSolver
@@ -9,7 +11,7 @@ from cfbounds.bounding.space.polynomials import Polynomial
 from cfbounds.bounding.space.priors import Priors
 from cfbounds.bounding.space.space import Component, Space
 from cfbounds.errors import LimitError
-from cfbounds.inference.clock import Clock
+from cfbounds.inference.clock import Clock, Timeout
 
 
 def solver_for(program: Program) -> Maximiser:
@@ -24,14 +26,11 @@ def fitting_priors(
 
     A polynomial search gives up after `patience` seconds, and None means undecided.
     """
-    watch = Clock(patience)
-    try:
-        program = Program(space, [Polynomial()], clock, component.constraints, alone=True)
+    watch = clock if component.is_linear else Clock(min(patience, clock.left))
+    with suppress(LimitError, Timeout):
+        program = Program(space, [Polynomial()], watch, component.constraints, alone=True)
         for step in solver_for(program).maximize(np.zeros(1), 1.0):
             if step.values is not None:
                 return step.point()
-            if watch.left < 0 and not program.is_linear:
-                break
-    except LimitError:
-        pass
+    clock.check()
     return None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from cfbounds import limits
 from cfbounds.bounding.programs.feasibility import fitting_priors
 from cfbounds.bounding.programs.lifting import Lifted
 from cfbounds.bounding.programs.program import Program
@@ -25,6 +26,7 @@ from cfbounds.inference.clock import Clock
 from cfbounds.knowledge.graph import connected
 
 LEVEL = 0.01
+_CURVED = 1500
 
 
 class Fit(NamedTuple):
@@ -142,7 +144,7 @@ def _most_likely(
     polynomials = [
         part for kind in zip(*(cell[3:] for cell in cells), strict=True) for part in kind
     ]
-    program = Program(space, polynomials, clock, hard, alone=True)
+    program = Program(space, polynomials, clock, hard, alone=True, whole=True)
     if not program.outcomes:
         return {}, program.constants.reshape(4, -1), 0
     if not program.listed and not program.is_linear:
@@ -155,15 +157,20 @@ def _most_likely(
             if not polytope.values[[len(padding) + place]].nnz or place == 2 * len(cells):
                 polytope.solve(np.append(padding, np.arange(len(polynomials)) == place))
     lifted = Lifted(program)
+    if not program.is_linear:
+        limits.check(lifted.size, _CURVED, "unknowns in one nonlinear fit of counts")
     start = polytope.centre()
     if not program.is_linear:  # a symmetric start would be a saddle point
         start *= np.random.default_rng(0).uniform(0.7, 1.3, len(start))
     point, before = lifted.settle(start), np.zeros(len(cells))
     curved = not program.is_linear or any(cell.bottom.degree for cell in cells)
     curved |= any(cell.total.degree for cell in cells)
+    changes: list[float] = []
     for step in range(200):
         share, expected, slopes = _linearise(lifted, point)
-        if step and np.abs(expected - before).max() < 1e-8:
+        changes.append(float(np.abs(expected - before).max()))
+        # Past a point the changes are the conic solver's noise, and no longer shrink.
+        if step and (changes[-1] < 1e-8 or 0.8 * changes[-2] < changes[-1] < 1e-5):
             break
         before = expected
         point = _convex_step(lifted, point, units, (share, expected), slopes, clock)

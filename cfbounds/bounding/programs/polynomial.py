@@ -39,6 +39,7 @@ class PolynomialSolver:
         limits.check(len(program.circuit[0].products), _PRODUCTS, "products in one program")
         self.program, self.clock = program, program.clock
         self._points: list[np.ndarray] = []
+        self._chance = np.random.default_rng(0)
 
     @cached_property
     def lifted(self) -> Lifted:
@@ -72,6 +73,7 @@ class PolynomialSolver:
         if self._points:
             yield from improve(max(self._points, key=lambda point: costs @ point))
         scip: Scip | None = None
+        climbs = 0
         with ExitStack() as stack:
             for bound, hint in search.run():
                 if bound == -math.inf:
@@ -80,9 +82,19 @@ class PolynomialSolver:
                 if bound - best <= slack:
                     return
                 if hint is not None and climbing <= (0.25 if self._points else 0.6) * watch.elapsed:
-                    yield from improve(hint)
+                    # Relaxed points lie on faces where many gradients vanish, so some starts are inside.
+                    climbs += 1
+                    yield from improve(self._inside(hint) if climbs % 2 == 0 else hint)
                 if scip is None and watch.elapsed > _SCIP_AFTER and self.clock.left > 2:
                     seconds = min(self.clock.left / 3, 60)
                     scip = stack.enter_context(closing(Scip(lifted.bilinear, costs, seconds)))
                 if scip is not None and (found := scip.point()) is not None:
                     yield from improve(found)
+
+    def _inside(self, hint: np.ndarray) -> np.ndarray:
+        """Mix a point with random vertices of the linear rows."""
+        polytope, mixed = self.program.polytope, hint[: self.lifted.columns].copy()
+        for _ in range(7):
+            polytope.solve(self._chance.standard_normal(polytope.values.shape[0]))
+            mixed += polytope.point if len(polytope.point) else hint[: len(mixed)]
+        return mixed / 8

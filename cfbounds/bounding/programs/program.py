@@ -25,7 +25,7 @@ from cfbounds.inference.laws import District
 from cfbounds.language import tree
 from cfbounds.language.printing import show
 
-_MERGED_CELLS = 2**21
+_WHOLE_CELLS = 2**15
 
 
 class Program:
@@ -33,6 +33,7 @@ class Program:
 
     The constraints are those of every component that the objectives or `extra` touch, unless
     `alone` is set, and the ranges of the table rows that they mention. `rows` are the linear ones.
+    With `whole`, columns are listed even where generating them would solve it sooner.
     `maximize` is for linear programs; it is exact unless `relaxed`.
     """
 
@@ -43,6 +44,7 @@ class Program:
         clock: Clock,
         extra: Sequence[Constraint] = (),
         alone: bool = False,
+        whole: bool = False,
     ) -> None:
         self.space, self.objectives, self.clock = space, objectives, clock
         constraints = list(extra)
@@ -67,6 +69,7 @@ class Program:
             else:
                 self.rows.append(constraint)
         self.is_linear = not self.curved and all(o.degree <= 1 for o in objectives)
+        self._whole = whole or not self.is_linear
         self.constants = np.array([objective.constant for objective in objectives])
         self.scales = np.array([row.polynomial.largest for row in self.rows])
 
@@ -93,12 +96,10 @@ class Program:
         features = sum(math.prod([sizes[o] for o in scope]) for scope in places)
         limits.check(features, limits.TABLE_ENTRIES, "combinations of outcomes in one program")
         joint = Joint(sizes, list(places))
-        if not can_list(joint) and joint.cells <= _MERGED_CELLS:
-            # Merged cliques have more cells, but where patterns are long few of the cells differ.
-            # A polynomial program has no other way.
-            merged = joint.merged(16)
-            few = max(map(len, joint.scopes)) >= 4 or not self.is_linear
-            joint = merged if few and can_list(merged) else joint
+        # Merged cliques have more cells, but where patterns are long few of the cells differ.
+        long = max(map(len, joint.scopes)) >= 4
+        if long and not can_list(joint) and can_list(merged := joint.merged(16)):
+            joint = merged
         offsets, feature = joint.offsets.tolist(), {}
         for pattern, scope in scopes.items():
             index = 0
@@ -123,7 +124,8 @@ class Program:
     @cached_property
     def listed(self) -> bool:
         """Whether all the columns are written out at once."""
-        return can_list(self.forms.joint)
+        joint = self.forms.joint
+        return can_list(joint) or (self._whole and joint.cells <= _WHOLE_CELLS)
 
     @property
     def relaxed(self) -> bool:

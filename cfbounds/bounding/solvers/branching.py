@@ -6,10 +6,10 @@ solver's tolerances.
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,12 @@ from cfbounds.inference.clock import Clock
 _NARROWED_AT_ROOT, _NARROWED = 30, 4  # variables in one round of narrowing
 _PAYS = 0.8  # narrowing goes on while it leaves at most this share of the gap
 _ROUNDS = 12  # of adding rows to one relaxation
+
+
+class _Node(NamedTuple):
+    bound: float
+    box: Box
+    split: int | None  # the variable whose split made it
 
 
 class BranchAndBound:
@@ -38,13 +44,15 @@ class BranchAndBound:
 
     def run(self) -> Iterator[tuple[float, np.ndarray | None]]:
         """Yield a proven bound after each relaxation, with the relaxed point as a hint."""
-        numbers, program = itertools.count(1), self.program
-        boxes = [(-math.inf, 0, Box(program.least.copy(), program.most.copy(), np.zeros(0, int)))]
+        program = self.program
+        root = Box(program.least.copy(), program.most.copy(), np.zeros(0, int))
+        nodes = [_Node(math.inf, root, None)]
         stuck = -math.inf  # the best bound of boxes that cannot be split
-        while boxes and -boxes[0][0] > self.floor:
-            priority, number, box = heapq.heappop(boxes)
-            others = max(stuck, -boxes[0][0] if boxes else -math.inf)
-            bound = -priority
+        # For each variable, the shares of the gap that splitting it has removed, and how often.
+        gains, splits = np.full(len(self.costs), 0.2), np.ones(len(self.costs))
+        while nodes := [node for node in nodes if node.bound > self.floor]:
+            inherited, box, split = self._next(nodes)
+            others, bound = max([stuck, *(node.bound for node in nodes)]), inherited
             for attempt in itertools.count():
                 answer = self._solve(box)
                 before, bound = bound, min(bound, answer.bound)
@@ -56,15 +64,27 @@ class BranchAndBound:
                 box = self._relaxation.box()
                 if attempt and not bound - self.floor < _PAYS * (before - self.floor):
                     break
-                self._narrow(answer, errors, _NARROWED if number else _NARROWED_AT_ROOT)
-            if bound <= self.floor:
-                continue
-            if errors.max() < 1e-13:
+                self._narrow(answer, errors, _NARROWED_AT_ROOT if split is None else _NARROWED)
+            if split is not None and 0 < inherited - self.floor < math.inf:
+                gains[split] += 1 - max(bound - self.floor, 0) / (inherited - self.floor)
+                splits[split] += 1
+            if bound > self.floor and errors.max() < 1e-13:
                 stuck = max(stuck, bound)
-                continue
-            for half in _halves(box, int(errors.argmax()), answer.point):
-                heapq.heappush(boxes, (-bound, next(numbers), half))
+            elif bound > self.floor:
+                variable = int((errors * (gains / splits) ** 1.5).argmax())
+                nodes += [
+                    _Node(bound, half, variable) for half in _halves(box, variable, answer.point)
+                ]
         yield max(stuck, self.floor), None
+
+    def _next(self, nodes: list[_Node]) -> _Node:
+        """Take the newest of the nodes whose bound is nearly the highest.
+
+        Where many points tie for the best, that dives to one instead of widening the search.
+        """
+        top = max(node.bound for node in nodes)
+        near = top - 0.05 * (top - self.floor) if math.isfinite(top - self.floor) else -math.inf
+        return nodes.pop(max(place for place, node in enumerate(nodes) if node.bound >= near))
 
     def _solve(self, box: Box) -> Answer:
         """Solve a box's relaxation, adding rows while that pays."""
@@ -94,7 +114,7 @@ class BranchAndBound:
             weights = self._relaxation.weights(answer)
             weights = weights + 0.01 * (weights.max(initial=0) or 1.0)
             error = np.abs(point[z] - point[x] * point[y]) * weights
-        errors = np.bincount(x, error, len(width)) + 3 * np.bincount(y, error, len(width))
+        errors = np.bincount(x, error, len(width)) + np.bincount(y, error, len(width))
         return np.where(width > 1e-10, errors, 0)
 
     def _narrow(self, answer: Answer, errors: np.ndarray, count: int) -> None:

@@ -20,7 +20,7 @@ from cfbounds.bounding.solvers.progress import Infeasible, Progress, finish
 from cfbounds.inference.clock import Clock
 
 FEASIBLE = 1e-8  # constraints that no point misses by more than this, in all, count as met
-_LISTED_CELLS = 2**21
+LISTED_CELLS = 2**21
 _LISTED_OVERLAP = 200  # rows that make cliques agree; with more, generating columns is quicker
 
 
@@ -34,7 +34,7 @@ class Forms(NamedTuple):
     forbidden: np.ndarray  # features of probability 0
 
 
-def can_list(joint: Joint, cells: int = _LISTED_CELLS) -> bool:
+def can_list(joint: Joint, cells: int = LISTED_CELLS) -> bool:
     """Say whether the program is best solved whole."""
     if joint.cliques is None or joint.cells > cells:
         return False
@@ -59,6 +59,7 @@ class Polytope:
         self.forms, self.values, self.structure, self.totals = forms, values, structure, totals
         self.clock, self.limited = clock, len(forms.low)
         self.duals = np.zeros(self.limited)  # of the last solve: the worth of each limit
+        self.point = np.zeros(0)  # of the last solve
         self._penalty = 30.0
         rows, columns = (
             self.limited,
@@ -136,7 +137,7 @@ class Polytope:
             point, missed = None, math.inf
             if answer.point is not None:
                 self._slack = answer.point[:rows] - answer.point[rows : 2 * rows]
-                point = answer.point[2 * rows :]
+                self.point = point = answer.point[2 * rows :]
                 answer.point[: 2 * rows] = 0
                 reached = self.lp.matrix @ answer.point
                 missed = float(np.abs(reached - np.clip(reached, self.lp.low, self.lp.high)).sum())

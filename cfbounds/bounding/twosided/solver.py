@@ -86,11 +86,12 @@ class _Squeeze:
                 yield from self._ascend(self.best, worths, effort, is_outer=True)
             return
         yield from self._ascend(self.best, None, _POLISH)
-        yield from self._reschedule(
-            Clock(min(0.1 * self.chain.clock.left, 0.02 + self.chain.clock.elapsed))
-        )
-        restarts, branching = self._restart(), self._branch()
-        shares, spent = {restarts: 1.0, branching: 4.0}, {restarts: 0.0, branching: 0.0}
+        schedules, clock = self._reschedule(), self.chain.clock
+        watch = Clock(min(0.1 * clock.left, 0.02 + clock.elapsed))
+        while watch.left > 0 and next(schedules, StopIteration) is None:
+            yield
+        shares = {self._restart(): 1.0, schedules: 1.0, self._branch(): 5.0}
+        spent = dict.fromkeys(shares, 0.0)
         while shares:
             search, watch = min(shares, key=lambda s: spent[s] / shares[s]), Clock()
             if next(search, StopIteration) is StopIteration:
@@ -148,16 +149,16 @@ class _Squeeze:
                 return
             before, worths, is_outer = value, None, False
 
-    def _reschedule(self, watch: Clock) -> Iterator[None]:
+    def _reschedule(self) -> Iterator[None]:
         """Move to the schedule with the lowest outer bound."""
         lowest = float(self.chain.backward(self.payoffs, self._freely)[0].values())
         for chain in self.chain.others():
             bound, worths = chain.backward(self.payoffs, self._freely)
             if (found := float(bound.values())) < lowest - self.slack:
                 self.chain, lowest, self.bound = chain, found, min(self.bound, found)
-                yield from self._ascend(self.solver.start, worths, 0, is_outer=True)
-            if watch.left < 0:
-                return
+                for _ in self._ascend(self.solver.start, worths, 0, is_outer=True):
+                    pass
+            yield
 
     def _restart(self) -> Iterator[None]:
         """Ascend from shaken priors, until that has failed many times in a row.
