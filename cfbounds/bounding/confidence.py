@@ -53,7 +53,7 @@ def confidence_region(problem: Problem, level: float, relevant: set[str]) -> Pro
 
 
 def _tails(conditional: Conditional) -> int:
-    """Count the one-sided limits. With two cells in a setting, each one's limits are the other's."""
+    """Count the one-sided limits. Two cells that fill a setting share theirs."""
     settings = int(np.prod(conditional.low.shape[: len(conditional.given)]))
     cells = conditional.low.size // settings
     return settings * (2 if cells == 2 else 2 * cells)

@@ -11,7 +11,7 @@ from cfbounds.language import tree
 
 
 def frechet_range(laws: Laws, mean: Mean, clock: Clock) -> Interval:
-    """Bound a mean by Frechet's inequalities, given the evidence that is the same in every world."""
+    """Bound a mean by Frechet's inequalities, given the evidence that all worlds share."""
     parts = (*mean.given, *mean.payoff)
     actions = {part: frozenset(v.action for v in tree.variables(part)) for part in parts}
     held = {s.name for worlds in actions.values() for action in worlds for s in action}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,22 +14,25 @@ from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.programs.feasibility import solver_for
 from cfbounds.bounding.programs.program import Program
 from cfbounds.bounding.solvers.progress import Maximiser
-from cfbounds.bounding.space.expansion import combine, expand
-from cfbounds.bounding.space.polynomials import ONE, Polynomial, Ratio
+from cfbounds.bounding.space.expansion import expand
+from cfbounds.bounding.space.polynomials import ONE, Ratio
 from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided.program_block import ProgramBlock
 from cfbounds.bounding.twosided.schedule import find_schedule
 from cfbounds.bounding.twosided.solver import TwoSided
+from cfbounds.bounding.twosided.sums import Sums, as_sums
 from cfbounds.bounding.twosided.sweeps import Chain
-from cfbounds.bounding.twosided.truncated import Sums, Truncated
+from cfbounds.bounding.twosided.truncated import Truncated
 from cfbounds.errors import LimitError, listing
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.elimination import eliminate
 from cfbounds.inference.laws import District
 from cfbounds.inference.network import Network
-from cfbounds.inference.scene import ImpossibleEvidence, Mean, Payoff, Scene, means
+from cfbounds.inference.scene import ImpossibleEvidence, Mean, Scene, means
 from cfbounds.language import tree
 from cfbounds.language.values import fold
+
+_WIDE = 2**23  # entries in one sweep
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class Planner:
         methods += [self._two_sided] if independent and not complete else []
         methods += [self._programmed] if self.free else []
         methods += [] if independent else [self._two_sided]
-        for method in (*methods, self._relaxed):
+        for method in (*methods, self._truncated):
             with suppress(LimitError):
                 if task := method():
                     return task
@@ -150,53 +153,45 @@ class Planner:
         return program_task(program, self.free)
 
     @cached_property
-    def _joint(self) -> _Joint | None:
-        with suppress(_Curved):
-            return _Joint(self)
-        return None
+    def _sums(self) -> Sums | None:
+        return as_sums(
+            self.quantity, {m: (self.scenes[m], *n) for m, n in self.networks.items()}, self.clock
+        )
 
     def _two_sided(self) -> Task | None:
-        if (joint := self._joint) is None:
+        if (sums := self._sums) is None:
             return None
-        schedule = find_schedule(joint.network, joint.selector, self.clock)
+        schedule = find_schedule(sums.network, sums.selector, self.clock)
         if schedule is None:
             return None
-        chain = Chain(self.space, joint.network, joint.selector, schedule, self.clock)
-        solver = TwoSided(chain, joint.quantities, joint.constants)
-        if joint.log is None:
+        chain = Chain(self.space, sums.network, sums.selector, schedule, self.clock)
+        solver = TwoSided(chain, sums.quantities, sums.constants)
+        if sums.log is None:
             chain.normalize()
         else:
-            chain.log -= joint.log
-        if joint.is_extreme and not chain.keeps_precision(solver.start):
+            chain.log -= sums.log
+        if sums.is_extreme and not chain.keeps_precision(solver.start):
             return None
         whole = all(block.is_whole for block in chain.blocks if isinstance(block, ProgramBlock))
-        covers = [block.district for block in chain.blocks] if whole else []
         method = "two-sided" if len(chain.blocks) > 1 else "linear program, by groups of rows"
-        size = f"{len(joint.network.domains) - 1} nodes; the largest table has {schedule.largest:,} entries"
+        size = f"{sums.nodes} nodes; the largest table has {schedule.largest:,} entries"
         return Task(
             Plan(method, whole, self.free, size),
             solver,
-            joint.is_ratio,
-            joint.positive,
-            whole,
-            covers,
-            schedule.total > 2**23,
+            sums.is_ratio,
+            sums.positive,
+            witnessed=whole,
+            covers=[block.district for block in chain.blocks] if whole else [],
+            is_wide=schedule.total > _WIDE,
         )
 
-    def _relaxed(self) -> Task | None:
-        if (joint := self._joint) is None or joint.is_extreme:
+    def _truncated(self) -> Task | None:
+        if (sums := self._sums) is None or sums.is_extreme:
             return None
-        sums = Sums(joint.network, joint.selector, joint.quantities, joint.constants, joint.log)
-        size = f"{len(joint.network.domains) - 1} nodes, too wide to eliminate"
+        size = f"{sums.nodes} nodes, too wide to eliminate"
         plan = Plan("outer sweep with tables of bounded size", False, self.free, size)
-        return Task(
-            plan,
-            Truncated(self.space, sums, self.clock),
-            joint.is_ratio,
-            joint.positive,
-            False,
-            is_wide=True,
-        )
+        solver = Truncated(self.space, sums, self.clock)
+        return Task(plan, solver, sums.is_ratio, sums.positive, witnessed=False, is_wide=True)
 
 
 def plain_range(
@@ -224,7 +219,8 @@ def program_task(program: Program, free: dict[District, int]) -> Task:
         method = method if program.is_linear else "polynomial program, by branch and bound"
         digits = sum(math.log10(size) for size in program.forms.joint.sizes)
         functions = f"{round(10**digits):,}" if digits < 9 else f"10^{digits:.0f}"
-        size = f"{functions} response functions, {len(program.rows) + len(program.curved):,} constraints"
+        constraints = len(program.rows) + len(program.curved)
+        size = f"{functions} response functions, {constraints:,} constraints"
     return Task(
         Plan(method, exact, free, size),
         solver_for(program),
@@ -233,62 +229,3 @@ def program_task(program: Program, free: dict[District, int]) -> Task:
         True,
         program.districts,
     )
-
-
-class _Curved(Exception):
-    """The query is not a ratio of two weighted sums of probabilities."""
-
-
-class _Joint:
-    """All the open means on one network, with the query's top and bottom as sums of its payoffs.
-
-    `log` is that of the sum for the shared evidence, or None where that sum is itself unknown.
-    """
-
-    def __init__(self, planner: Planner) -> None:
-        wanted = list(planner.networks)
-        shared = tuple(e for e in wanted[0].given if all(e in mean.given for mean in wanted[1:]))
-        extra = {
-            mean: tuple(e for e in mean.given if e not in set(shared)) if len(wanted) > 1 else ()
-            for mean in wanted
-        }
-        everything = [extra[mean] + mean.payoff for mean in wanted]
-        scene = (
-            planner.scenes[wanted[0]]
-            if len(wanted) == 1
-            else Scene(planner.space.laws, shared, everything)
-        )
-
-        def logarithm(payoff: Payoff) -> float | None:
-            network = scene.network([payoff])[0]
-            with suppress(LimitError):
-                return None if network.free else float(eliminate(network.known, (), planner.clock))
-            return None
-
-        self.log = logarithm(()) if shared else 0.0
-        # Only evidence this unlikely, or this long, lets a sweep's tables underflow where it matters.
-        self.is_extreme = len(shared) > 100 if self.log is None else self.log < -500
-        payoffs: dict[Payoff, int] = {}
-
-        def unknown(payoff: Payoff) -> Polynomial:
-            return Polynomial.of(payoffs.setdefault(payoff, len(payoffs)))
-
-        ratios: dict[tree.Expression, Ratio] = {}
-        for mean, payoff in zip(wanted, everything, strict=True):
-            log = logarithm(extra[mean]) if extra[mean] and self.log is not None else self.log
-            if log == -math.inf:
-                raise ImpossibleEvidence.of(mean.given)
-            known = log is not None and self.log is not None and log - self.log > -600
-            bottom = ONE * math.exp(log - self.log) if known else unknown(extra[mean])  # type: ignore[operator]
-            ratios[mean] = Ratio.of(unknown(payoff), bottom)
-        ratio = combine(planner.quantity, ratios)
-        if ratio.degree > 1:
-            raise _Curved
-        self.is_ratio, self.positive = ratio.bottom != ONE, min(ratio.bottom.values()) >= 0
-        parts: Sequence[Polynomial] = (ratio.top, ratio.bottom)
-        self.quantities = np.array([[p.get((n,), 0.0) for n in range(len(payoffs))] for p in parts])
-        self.constants = np.array([part.constant for part in parts])
-        if len(wanted) == len(payoffs) == 1:
-            self.network, self.selector = planner.networks[wanted[0]]
-        else:
-            self.network, self.selector = scene.network(list(payoffs))

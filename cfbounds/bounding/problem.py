@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 @dataclass
 class Stage:
-    """A space that holds every model that fits (`proves`), only models that fit (`real`), or both."""
+    """A space that holds every model that fits (`proves`), only such models (`real`), or both."""
 
     space: Space
     proves: bool

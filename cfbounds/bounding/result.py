@@ -104,7 +104,8 @@ class Bounds:
             f'<tr><th>{key}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
             for key, text in self.details().items()
         )
-        return f'<div class="tex2jax_ignore mathjax_ignore"><code>{html.escape(self.query)}</code><table>{rows}</table></div>'
+        body = f"<code>{html.escape(self.query)}</code><table>{rows}</table>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "witnesses": self.witnesses, "_witnesses": tuple}

@@ -45,6 +45,9 @@ class Solving:
     Without `wrap`, no witness is built.
     """
 
+    _source: tuple[Stage, Planner, Priors, Task] | None  # where the witnesses come from
+    _decided: bool  # whether some model is known to fit
+
     def __init__(
         self,
         problem: Problem,
@@ -141,8 +144,7 @@ class Solving:
     def _reset(self) -> None:
         self.standing, self.method = Standing(), Plan("none, for lack of time", False)
         self.standing.prove(plain_range(self.quantity))
-        self._source: tuple[Stage, Planner, Priors, Task] | None = None
-        self._decided = False  # whether some model is known to fit
+        self._source, self._decided = None, False
 
     def _steps(self) -> Iterator[None]:
         stages = self.problem.stages(self.clock)

@@ -1,1 +1,1 @@
-"""The point engine: from a query to its worlds, from worlds to factors, from factors to a number."""
+"""The point engine: from a query to its worlds, to their factors, to a number."""

@@ -87,7 +87,7 @@ class Network:
         return np.array(self.domain(source)).reshape([-1 if n == source else 1 for n in scope])
 
     def rows(self, node: int, scope: Scope) -> np.ndarray:
-        """Return the row of its table that a node reads, as an array that broadcasts over `scope`."""
+        """Return the row of its table that a node reads, to broadcast over `scope`."""
         copy = self.worlds.nodes[node]
         row = np.zeros([1] * len(scope), dtype=np.intp)
         for name, parent in zip(self.laws.graph.parents[copy.variable], copy.parents, strict=True):

@@ -1,4 +1,4 @@
-"""Data, assumptions and hidden causes, on problems whose answers follow from a short calculation."""
+"""Data, assumptions and hidden causes, where a short calculation gives the answer."""
 
 import numpy as np
 import pytest

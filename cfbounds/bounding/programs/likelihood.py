@@ -53,7 +53,7 @@ class _Cell(NamedTuple):
     """A cell's count is `units * share`; the model expects `units * total * top / bottom`."""
 
     conditional: Conditional
-    index: Index
+    place: Index
     units: float
     share: Polynomial
     total: Polynomial
@@ -69,7 +69,7 @@ def fit_counts(space: Space, sampled: Sequence[Conditional], clock: Clock) -> Fi
     cells = _cells(space, sampled)
     links = [part.districts for part in space.components]
     for conditional, own in cells.items():
-        unknowns = {p for cell in own for part in cell[3:] for p in part.unknowns()}  # type: ignore[attr-defined]
+        unknowns = {p for cell in own for part in cell[3:] for p in part.unknowns()}
         links.append([conditional, *{space.district(pattern) for pattern in unknowns}])  # type: ignore[list-item]
     moved = {conditional: conditional for conditional in sampled}
     priors: Priors = {}
@@ -84,12 +84,12 @@ def fit_counts(space: Space, sampled: Sequence[Conditional], clock: Clock) -> Fi
         share, expected = values[0], values[1] * values[2] / np.maximum(values[3], 1e-300)
         units = np.array([cell.units for cell in own])
         deviance += 2 * float(units @ special.kl_div(np.maximum(share, 0), expected + 1e-300))
-        settings = {(cell.conditional, cell.index[: len(cell.conditional.given)]) for cell in own}
+        settings = {(cell.conditional, cell.place[: len(cell.conditional.given)]) for cell in own}
         freedom += max(int((expected > 1e-9).sum()) - len(settings) - dimensions, 0)
         priors |= found
         counts = {c: np.array(c.counts, dtype=float) for c in members}
         for cell, change in zip(own, units * (expected - share), strict=True):
-            counts[cell.conditional][cell.index] += change
+            counts[cell.conditional][cell.place] += change
         moved |= {c: c.with_counts(counts[c]) for c in members}
     return Fit(list(moved.values()), priors, deviance, freedom)
 
@@ -254,7 +254,7 @@ def _convex_step(
             except cvxpy.SolverError:
                 continue
         if unknowns.value is not None:
-            return lifted.settle(unknowns.value)
+            return lifted.settle(np.asarray(unknowns.value))
     clock.check()
     raise Misfit("No model gives the counts a positive likelihood.")
 

@@ -82,7 +82,7 @@ class PolynomialSolver:
                 if bound - best <= slack:
                     return
                 if hint is not None and climbing <= (0.25 if self._points else 0.6) * watch.elapsed:
-                    # Relaxed points lie on faces where many gradients vanish, so some starts are inside.
+                    # Many gradients vanish at relaxed points, so every other start is inside.
                     climbs += 1
                     yield from improve(self._inside(hint) if climbs % 2 == 0 else hint)
                 if scip is None and watch.elapsed > _SCIP_AFTER and self.clock.left > 2:

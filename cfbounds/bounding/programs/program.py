@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -88,7 +88,7 @@ class Program:
 
     @cached_property
     def forms(self) -> Forms:
-        """The rows, each scaled to a largest entry of 1; then the objectives, or the wires' forms."""
+        """The rows, each scaled to a largest entry of 1; then the objectives or the wires."""
         number = {outcome: place for place, outcome in enumerate(self.outcomes)}
         scopes = {p: tuple([number[outcome] for outcome, _ in p]) for p in self.patterns}
         places = {scope: place for place, scope in enumerate(dict.fromkeys(scopes.values()))}
@@ -176,14 +176,14 @@ class Program:
 
     @cached_property
     def _opposite(self) -> Polytope:
-        """The columns for minimising. They differ from the others, and each set is best kept small."""
+        """The columns for minimising. They differ from the others, and small sets are quicker."""
         return Generated(self.forms, self.clock)
 
     @cached_property
     def _outer(self) -> Polytope:
         return Listed(self.forms, self.clock, relaxed=True)
 
-    def _priors_of(self, law: partial) -> Priors:
+    def _priors_of(self, law: Callable[[], tuple[np.ndarray, np.ndarray]]) -> Priors:
         return self.priors(*law())
 
     def _violated(self, proof: Infeasible) -> str:
@@ -215,8 +215,8 @@ class Program:
             .removeprefix("+ ")
         )
         return (
-            f"Every model has {text} <= {round(most, 9) + 0.0:.6g}, but the given probabilities make it "
-            f"{stated:.6g}: too high by {stated - most:.3g}."
+            f"Every model has {text} <= {round(most, 9) + 0.0:.6g}, but the given "
+            f"probabilities make it {stated:.6g}: too high by {stated - most:.3g}."
         )
 
 
@@ -226,7 +226,7 @@ def _patterns(objectives: Sequence[Polynomial], constraints: Sequence[Constraint
 
 
 def _forbids(constraint: Constraint) -> bool:
-    """Say whether a constraint only rules patterns out. A labelled one keeps its row and its dual."""
+    """Say whether a constraint only rules patterns out. A labelled one keeps its row."""
     polynomial = constraint.polynomial
     positive = () not in polynomial and min(polynomial.values()) > 0
     return constraint.label is None and constraint.low <= 0 == constraint.high and positive

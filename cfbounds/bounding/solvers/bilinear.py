@@ -18,7 +18,7 @@ class Vertices(NamedTuple):
 
 
 class Bilinear(NamedTuple):
-    """`low <= matrix @ v <= high`, `least <= v <= most`, and `v[z] = v[x] * v[y]` for `products`."""
+    """`low <= matrix @ v <= high`, `least <= v <= most`, and each `v[z] = v[x] * v[y]`."""
 
     matrix: sparse.csr_array
     low: np.ndarray

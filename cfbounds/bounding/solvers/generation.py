@@ -142,7 +142,7 @@ class Generated(Polytope):
             best, found = self.joint.best(scores, self._batch)
             bound = float(self.lp.worth(answer.duals)[:rows].sum() + best)
         if not self._exact or len(self._leaves) < 3:
-            used = (
+            used: list | np.ndarray = (
                 []
                 if answer.point is None
                 else self._runs(answer.point[2 * rows :])[:, 0].nonzero()[0]
@@ -172,7 +172,8 @@ class Generated(Polytope):
 
 def _leaves(joint: Joint) -> list[int]:
     """Pick outcomes that share no scope, from those that are eliminated first."""
-    leaves, blocked = [], set()
+    leaves: list[int] = []
+    blocked: set[int] = set()
     for outcome, _ in joint.order or ():
         if outcome not in blocked:
             leaves.append(outcome)

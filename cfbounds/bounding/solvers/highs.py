@@ -95,7 +95,7 @@ class LinearProgram:
         return self._highs.getBasis()
 
     def add_columns(self, columns: sparse.csc_array) -> None:
-        """Append columns for probabilities. Their limit of 2 never binds, so the rows get the duals."""
+        """Append columns for probabilities. Their limit of 2 never binds, so has no dual."""
         count = columns.shape[1]
         zeros, twos = np.zeros(count), np.full(count, 2.0)
         self._highs.addCols(count, zeros, zeros, twos, columns.nnz, *_arrays(columns))

@@ -95,7 +95,7 @@ class Joint:
         return sum(math.prod(self.shape(clique.own + clique.shared)) for clique in self.cliques)
 
     def merged(self, overlap: int) -> Joint:
-        """Return this joint with every clique that shares more than `overlap` cells in its parent."""
+        """Merge into its parent every clique that shares more than `overlap` cells with it."""
         joint, cliques = Joint(self.sizes, self.scopes), list(self.cliques or ())
         home = list(range(len(cliques)))
         for index, (own, shared, parent, _) in reversed(list(enumerate(cliques))):
@@ -112,7 +112,7 @@ class Joint:
         return joint
 
     def best(self, scores: np.ndarray, count: int) -> tuple[float, np.ndarray]:
-        """Return the highest total score, and up to `count` good assignments with the best first."""
+        """Return the highest total score, and up to `count` good assignments, best first."""
         assert self.order is not None
         place = {outcome: index for index, (outcome, _) in enumerate(self.order)}
         buckets: list[list[Factor]] = [[] for _ in self.order]

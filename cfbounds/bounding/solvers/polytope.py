@@ -121,7 +121,7 @@ class Polytope:
         if proof is not None:
             raise proof
         if missed <= 2 * FEASIBLE:
-            for row in np.flatnonzero(self._slack):
+            for row in np.flatnonzero(self._slack).tolist():
                 low, high = self.lp.low[row], self.lp.high[row]
                 moved = self._slack[row]
                 self.lp.limit_row(row, min(low, low - moved), max(high, high - moved))

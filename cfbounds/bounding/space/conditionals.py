@@ -197,7 +197,7 @@ def _check_factorises(data: Data, parts: list[Conditional]) -> None:
         whole = replace(parts[0], given=(*data.given, *data.do), do=frozenset(data.do))
         term = show(whole.term(states, set(states) - set(whole.given)))
         raise Misfit(
-            f"By the graph's independences, the rest of the table makes {term} = {implied[row]:.6g}, "
-            f"but it is given as {data.weights[row]:.6g}. Probabilities are taken as exact; give "
-            "counts if they are estimates."
+            f"By the graph's independences, the rest of the table makes {term} = "
+            f"{implied[row]:.6g}, but it is given as {data.weights[row]:.6g}. Probabilities are "
+            "taken as exact; give counts if they are estimates."
         )

@@ -31,13 +31,13 @@ Index = tuple[int, ...]
 class Setting(NamedTuple):
     """One setting of a conditional's given variables: each cell's law is its top over `bottom`."""
 
-    index: Index
+    place: Index
     tops: dict[Index, Polynomial]  # by the index of the cell in the conditional's arrays
     bottom: Polynomial
 
 
 class DataRows:
-    """Writes the cells of conditionals as polynomials. `drawn` is the graph they were read through."""
+    """Writes the cells of conditionals, read through the graph `drawn`, as polynomials."""
 
     def __init__(self, laws: Laws, drawn: Graph, clock: Clock) -> None:
         self.laws, self.drawn, self.clock = laws, drawn, clock
@@ -95,7 +95,7 @@ class DataRows:
         shape, width = conditional.low.shape, len(conditional.given)
         inner = tuple(range(width, len(shape)))
         stated = (conditional.low > 0) | (conditional.high < 1) | (not conditional.tight)
-        stated = (stated if idle is None else stated & ~idle).any(axis=inner)
+        stated = np.asarray((stated if idle is None else stated & ~idle).any(axis=inner))
         cells = list(np.ndindex(shape[width:]))
         limits.check(stated.sum() * len(cells), MONOMIALS, "cells in the data of one district")
         members = conditional.members
@@ -117,7 +117,9 @@ class DataRows:
         data, sure = conditional.data, conditional.counts
         assert data is not None and sure is not None
         total = float(data.weights.sum())
-        parts = {cell: [((), sure.item(cell) / total)] for cell in np.ndindex(sure.shape)}
+        parts: dict[Index, list] = {
+            cell: [((), sure.item(cell) / total)] for cell in np.ndindex(sure.shape)
+        }
         columns = [data.columns.index(name) for name in conditional.axes]
         for row in conditional.incomplete.tolist():
             options = [

@@ -20,7 +20,7 @@ from cfbounds.language.values import fold
 
 
 def patterns(network: Network, free: FreeFactor, scope: Scope) -> list[Pattern | None]:
-    """Return the pattern of each entry of a table over `scope`; None where one row has two states."""
+    """Return the pattern of each entry of a table over `scope`; None if a row has two states."""
     zeros = np.zeros(network.shape(scope), dtype=np.intp)
     literals = []
     for node in free.nodes:

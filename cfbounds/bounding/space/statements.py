@@ -116,7 +116,7 @@ def statement_rows(
 
 
 def conditioning_events(space: Space, tied: set[str], clock: Clock) -> Iterator[Polynomial]:
-    """Yield the probability of what data and statements are given, where `tied` variables decide it.
+    """Yield the probability of what data and statements are given, where a solver decides it.
 
     It often cancels from the constraints, but a witness in which it is 0 cannot give them back.
     """

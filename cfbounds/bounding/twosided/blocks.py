@@ -78,7 +78,7 @@ class Block(Protocol):
         ...
 
     def improve(self, choice: Choice, gains: np.ndarray, effort: int) -> tuple[Choice, float]:
-        """Return a prior at least as good for gains by setting and cell, and a bound on the best."""
+        """Return a prior at least as good for these gains, and a bound on the best."""
         ...
 
     def outline(self) -> Outline:

@@ -134,7 +134,7 @@ class Rows:
         found = transport(gains, list(self.low[groups].transpose(1, 0, 2)), self.clock)
         coupling = Coupling(found.weights, functions.T[found.cells])
         misses = np.abs(self.marginals(coupling) - self.low[groups]).max(axis=(1, 2))
-        for index in np.flatnonzero(misses > 1e-14):
+        for index in np.flatnonzero(misses > 1e-14).tolist():
             part = self._repair(groups[index], slice(None), *(a[index] for a in coupling))
             coupling = coupling.replace([index], Coupling(part[0][None], part[1][None]))
         return coupling, found.bounds
@@ -179,7 +179,7 @@ class Rows:
     def forms(
         self, group: int, scopes: Sequence[tuple[int, ...]], wanted: sparse.csr_array
     ) -> tuple[list[int], Forms]:
-        """Limit the marginals of the places in `scopes`, and add forms over the scopes' features."""
+        """Limit the marginals of the places in `scopes`, and add forms over their features."""
         places = sorted({place for scope in scopes for place in scope})
         number = {place: index for index, place in enumerate(places)}
         scopes = [tuple(number[place] for place in scope) for scope in scopes]

@@ -90,7 +90,7 @@ class Flows:
     def _pass(
         self, number: int, mass: sparse.csr_array, scope: Scope, best: Scaled, worst: Scaled
     ) -> sparse.csr_array:
-        """Return the mass of each setting, context and cell, given that of each setting and context."""
+        """Split the mass of each setting and context over the block's cells."""
         sheet, block = self._sheet, self.chain.blocks[number]
         outline = block.outline()
         most, least = (
@@ -147,7 +147,7 @@ class Flows:
         sums: sparse.csr_array,
         kind: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the unknown flows and masses of contexts, each given by its setting and its sum."""
+        """Return the unknown flows and masses of contexts, given their settings and sums."""
         sheet = self._sheet
         settings, slot = np.unique(setting, return_inverse=True)
         possible = outline.most[setting] > 0
@@ -203,9 +203,9 @@ class Flows:
                 self._sheet.vertices.append(
                     Vertices(columns, unknowns[summed], values[summed].toarray())
                 )
-            unknowns = unknowns.reshape(len(part.settings), -1)
-            laws[np.searchsorted(settings, part.settings)] = unknowns
-            self.parts.append(_Part(number, part.settings, unknowns, part.is_exact))
+            table = unknowns.reshape(len(part.settings), -1)
+            laws[np.searchsorted(settings, part.settings)] = table
+            self.parts.append(_Part(number, part.settings, table, part.is_exact))
         return laws
 
     def _shape(self, scope: Scope) -> list[int]:

@@ -113,7 +113,7 @@ class ProgramBlock:
 
     @cached_property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the most of each entry of the law, where there are few enough to solve for."""
+        """The least and the most of each entry of the law, solved for if they are few."""
         count = len(self.program.objectives)
         if count > 2 * _PROGRAMS:
             return np.zeros(self.form.shape), 1.0 * ~self._never

@@ -43,7 +43,7 @@ class TwoSided:
         squeeze = _Squeeze(self, weights @ self.quantities, slack)
         reported = None
         for _ in squeeze.run():
-            if squeeze.best is reported:
+            if squeeze.best is None or squeeze.best is reported:
                 yield Progress(squeeze.bound + offset)
             else:
                 reported, values = squeeze.best, self.quantities @ squeeze.sums + self.constants
@@ -106,7 +106,7 @@ class _Squeeze:
         effort: int,
         blend: list[Choice] | None = None,
     ) -> tuple[np.ndarray, float]:
-        """Improve each block in turn, from the roots down; return the sums and the first block's bound.
+        """Improve each block, from the roots down; return the sums and the first block's bound.
 
         With `blend`, the mass follows running averages of the laws, which are kept in it.
         """
@@ -197,7 +197,10 @@ class _Squeeze:
         except LimitError:
             return
         search = BranchAndBound(
-            flows.program, flows.costs, clock, lambda *found: flows.cuts(*found, self.best or ())
+            flows.program,
+            flows.costs,
+            clock,
+            lambda point, pull: flows.cuts(point, pull, self.best or ()),
         )
         search.floor = self.value + 0.99 * self.slack
         watch, climbing = Clock(), 0.0

@@ -1,4 +1,4 @@
-"""Sweeps along a schedule: worth flows back from the payoff, and mass flows forward from the roots."""
+"""Sweeps along a schedule: worth flows back from the payoff, mass forward from the roots."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Scaled(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Multiply by a known `kernel`, or pass the block numbered `block`; `scope` is what comes in."""
+    """Multiply by a known `kernel`, or pass the numbered `block`; `scope` is what comes in."""
 
     scope: Scope
     drop: Scope
@@ -177,7 +177,7 @@ class Chain:
         return message, worths
 
     def forward(self, choose: Callable[[int, Scaled], Choice]) -> np.ndarray:
-        """Return the selector's sums. `choose` gets each block's number and the mass that reaches it."""
+        """Return the selector's sums. `choose` gets each block's number and the mass at it."""
         mass = Scaled(_UNIT, 0.0)
         for step in reversed(self.steps):
             self.clock.check()

@@ -120,7 +120,7 @@ class TableBlock:
         return laws.reshape(*laws.shape[:2], -1)
 
     def bound(self, gains: np.ndarray, index: np.ndarray) -> np.ndarray:
-        """Pick the best coupling for each setting and context. Unknown mass takes the best state."""
+        """Pick the best coupling in each setting and context; unknown mass goes where it pays."""
         contexts = gains.shape[1]
         if self._extremes is not None and self._extremes.size * contexts < 16 * _CHUNK:
             return np.matmul(self._extremes, gains[index].mT).max(axis=1)
@@ -132,7 +132,7 @@ class TableBlock:
                 self.clock.check()
                 settings = case.settings[start : start + step]
                 padded = np.zeros((len(settings), contexts, *shape))
-                named = (..., *(slice(len(states)) for states in case.states))
+                named: tuple = (..., *(slice(len(states)) for states in case.states))
                 padded[named] = gains[index[settings]][:, :, case.cells]
                 for axis, (_, _, free) in enumerate(axes, start=2):
                     if free:
@@ -171,7 +171,7 @@ class TableBlock:
             unsettled &= np.bincount(group, matters, count) > 0
         if not unsettled.any():
             return choice, float(bounds.sum())
-        edges = self.edges(gains, matters)
+        edges = self.edges(gains, np.asarray(matters))
         known = np.flatnonzero(unsettled & ~rows.is_loose)
         if rows.is_small and len(known):
             new, most = rows.solve_small(known, edges)
@@ -189,10 +189,10 @@ class TableBlock:
             )
             if not unsettled.any():
                 return choice, float(bounds.sum())
-        for one in np.flatnonzero(unsettled):
-            coupling, most = rows.solve_one(coupling, one, edges, 1 + effort)
+        for one in np.flatnonzero(unsettled).tolist():
+            coupling, limit = rows.solve_one(coupling, one, edges, 1 + effort)
             if effort or rows.is_small:
-                bounds[one] = min(bounds[one], most + steady[one])
+                bounds[one] = min(bounds[one], limit + steady[one])
         return self.choice(coupling), float(bounds.sum())
 
     def outline(self) -> Outline:
@@ -204,14 +204,15 @@ class TableBlock:
         return table_limits.describe(self, settings)
 
     def edges(self, gains: np.ndarray, keep: np.ndarray) -> list[Edges]:
-        """Write the gains of some settings as tables over the classes of the rows that they read."""
+        """Write the gains of some settings as tables over the classes of their rows."""
         found = []
         for case in self.cases:
             if self.exact and len(case.states) == 1:  # one known row leaves nothing to choose
                 continue
             settings, rows = (part[keep[case.settings]] for part in (case.settings, case.rows))
             tables = np.zeros((len(settings), *[self.rows.classes] * len(case.states)))
-            tables[(slice(None), *self.classes_of(case))] = gains[settings][:, case.cells]
+            every: tuple = (slice(None), *self.classes_of(case))
+            tables[every] = gains[settings][:, case.cells]
             found.append(Edges(self.rows.group[rows[:, 0]], self.rows.place[rows], tables))
         return found
 

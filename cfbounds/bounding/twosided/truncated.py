@@ -9,32 +9,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from cfbounds.bounding.solvers.progress import Progress
 from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided.sums import Sums
 from cfbounds.bounding.twosided.sweeps import Scaled, pass_freely
 from cfbounds.bounding.twosided.table_block import TableBlock
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.factors import Factor, Scope, sum_out
-from cfbounds.inference.network import FreeFactor, Network
+from cfbounds.inference.network import FreeFactor
 
 _CAPS = (2**10, 2**14, 2**18, 2**22)
-
-
-class Sums(NamedTuple):
-    """Quantities as `quantities @ sums + constants`, for the selector's sums over `exp(log)`.
-
-    Where `log` is None, only the ratios of the sums matter.
-    """
-
-    network: Network
-    selector: int
-    quantities: np.ndarray
-    constants: np.ndarray
-    log: float | None
 
 
 class Truncated:
@@ -99,7 +86,7 @@ class Truncated:
         return message
 
     def _pass(self, message: Scaled, free: FreeFactor, copies: Scope, cap: int) -> Scaled:
-        """Pass a variable's copies by their table if that fits, and else let them take any state."""
+        """Pass a variable's copies by their table if that fits, or else let them take any state."""
         if len(free.district) == 1 and math.prod(self.network.shape(free.scope)) <= 4 * cap:
             message, block = (
                 self._shrunk(message, free.scope, cap),
