@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-    from cfbounds.analysis.sampling import Seed
+    from cfbounds.analysis.inspection.sampling import Seed
     from cfbounds.bounding.plan import Plan
     from cfbounds.bounding.result import Bounds
     from cfbounds.bounding.solving import Watcher
@@ -184,7 +184,7 @@ class LinearModel:
 
     def twin_network(self, query: str, *, merged: bool = True) -> nx.DiGraph:
         """Return the worlds of a query as one graph, with evidence, actions and noise marked."""
-        from cfbounds.analysis.twins import twin_network
+        from cfbounds.analysis.inspection.twins import twin_network
 
         noiseless = {name for name, variance in self.system.variances().items() if not variance}
         parsed = read_query(query, self.system.vocabulary)
@@ -198,7 +198,7 @@ class LinearModel:
         """Draw `n` units, one a row."""
         import pandas as pd
 
-        from cfbounds.analysis.sampling import generator
+        from cfbounds.analysis.inspection.sampling import generator
 
         rng = generator(n, len(self.system.names), seed)
         return pd.DataFrame(gaussian.sample(self.system, int(n), rng), columns=self.system.names)

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
-    from cfbounds.analysis import batches, explanations, formulas, surveys, sweeps
-    from cfbounds.analysis import convex as programs
-    from cfbounds.analysis.sampling import Seed
-    from cfbounds.analysis.steps import Evidence, Posterior
+    from cfbounds.analysis import batches, surveys
+    from cfbounds.analysis.convex import program
+    from cfbounds.analysis.formulas import formula as formulas
+    from cfbounds.analysis.inspection.sampling import Seed
+    from cfbounds.analysis.inspection.steps import Evidence, Posterior
+    from cfbounds.analysis.sensitivity import explanations, sweeps
     from cfbounds.bounding.plan import Plan
     from cfbounds.bounding.problem import Problem
     from cfbounds.bounding.result import Bounds
@@ -146,7 +148,7 @@ class Model:
         draws each row afresh. One name applies to every variable without a mechanism; a dict
         applies to its keys.
         """
-        from cfbounds.analysis.networks import specify
+        from cfbounds.analysis.inspection.networks import specify
 
         return self.of(specify(self, choice))
 
@@ -198,16 +200,16 @@ class Model:
         batch = batches.batch
         survey = surveys.survey
         formula = formulas.formula
-        convex = programs.convex
+        convex = program.convex
     else:
-        sweep = _Analysis("sweeps")
-        breakdown = _Analysis("sweeps")
-        sweep_tables = _Analysis("sweeps")
-        explain = _Analysis("explanations")
+        sweep = _Analysis("sensitivity.sweeps")
+        breakdown = _Analysis("sensitivity.sweeps")
+        sweep_tables = _Analysis("sensitivity.sweeps")
+        explain = _Analysis("sensitivity.explanations")
         batch = _Analysis("batches")
         survey = _Analysis("surveys")
-        formula = _Analysis("formulas")
-        convex = _Analysis("convex")
+        formula = _Analysis("formulas.formula")
+        convex = _Analysis("convex.program")
 
     def abduct(
         self, evidence: Evidence, *, variables: str | Iterable[str] | None = None
@@ -216,19 +218,19 @@ class Model:
 
         Evidence is a dict of states, or events as text. `variables` picks whose functions to keep.
         """
-        from cfbounds.analysis.steps import abduct
+        from cfbounds.analysis.inspection.steps import abduct
 
         return abduct(self, evidence, variables)
 
     def with_noise(self, noise: Posterior) -> Model:
         """Return the model of the units that showed some evidence, from its `abduct`."""
-        from cfbounds.analysis.steps import with_noise
+        from cfbounds.analysis.inspection.steps import with_noise
 
         return self.of(with_noise(self, noise))
 
     def do(self, action: Mapping[str, State]) -> Model:
         """Return the model in which the action's variables are constants."""
-        from cfbounds.analysis.steps import do
+        from cfbounds.analysis.inspection.steps import do
 
         return self.of(do(self, action))
 
@@ -236,13 +238,13 @@ class Model:
         self, action: Mapping[str, State] | None = None, evidence: Evidence = None
     ) -> Distribution:
         """Return the joint law of all the variables under an action, given the evidence."""
-        from cfbounds.analysis.steps import predict
+        from cfbounds.analysis.inspection.steps import predict
 
         return predict(self, action, evidence)
 
     def joint(self, *variables: str, evidence: Evidence = None) -> Distribution:
         """Return the joint law of variables from any worlds, such as "Y" and "Y(X=1)"."""
-        from cfbounds.analysis.steps import joint
+        from cfbounds.analysis.inspection.steps import joint
 
         return joint(self, variables, evidence)
 
@@ -251,7 +253,7 @@ class Model:
 
         Merged, it has only what the query can see, and one node for copies that cannot differ.
         """
-        from cfbounds.analysis.twins import twin_network
+        from cfbounds.analysis.inspection.twins import twin_network
 
         knowledge = self.knowledge
         noiseless = {name for name, m in knowledge.mechanisms.items() if not chancy_rows(m.table)}
@@ -260,14 +262,14 @@ class Model:
 
     def sample(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """Draw `n` units, one a row. The model must fix every conditional table."""
-        from cfbounds.analysis.sampling import generator, sample
+        from cfbounds.analysis.inspection.sampling import generator, sample
 
         rng = generator(n, len(self.states), seed)
         return sample(self.to_network().knowledge, int(n), rng)
 
     def to_network(self) -> Model:
         """Return the Bayesian network: the graph and every conditional table, and nothing else."""
-        from cfbounds.analysis.networks import to_network
+        from cfbounds.analysis.inspection.networks import to_network
 
         return self.of(to_network(self))
 

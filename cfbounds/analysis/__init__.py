@@ -1,0 +1,1 @@
+"""What is built on bounds and point values: one folder a job, beside the parts that they share."""

@@ -120,7 +120,7 @@ def explain(given: Namespace) -> int:
 
 def sweep(given: Namespace) -> int:
     """Print a sweep over a statement or over the tables, and any breakdown point."""
-    from cfbounds.analysis.breakdowns import Conclusion
+    from cfbounds.analysis.sensitivity.breakdowns import Conclusion
 
     model, over = discrete_model(given), dict(given.over)
     if given.by is not None and given.statement is None and not over:

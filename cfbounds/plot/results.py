@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cfbounds import limits
-from cfbounds.analysis.breakdowns import Breakdown
-from cfbounds.analysis.explanations import Explanation
 from cfbounds.analysis.results import Failure, Results
-from cfbounds.analysis.sweeps import Sweep
+from cfbounds.analysis.sensitivity.breakdowns import Breakdown
+from cfbounds.analysis.sensitivity.explanations import Explanation
+from cfbounds.analysis.sensitivity.sweeps import Sweep
 from cfbounds.bounding.result import Bounds
 from cfbounds.errors import Error
 from cfbounds.plot.canvas import axes, plain

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 import cfbounds
 from cfbounds import InfeasibleError, LimitError, Model, ModelError, QueryError
-from cfbounds.analysis.cones import cuts
+from cfbounds.analysis.convex.cones import cuts
 from tests.generators import random_query, random_world
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial import ConvexHull
 
-from cfbounds.analysis.hull import TooManyRays, extreme_rays, null_space
-from cfbounds.analysis.shortening import shorten
+from cfbounds.analysis.formulas.hull import TooManyRays, extreme_rays, null_space
+from cfbounds.analysis.formulas.shortening import shorten
 from cfbounds.inference.clock import Clock
 
 

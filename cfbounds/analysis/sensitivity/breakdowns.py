@@ -19,7 +19,7 @@ from cfbounds.bounding.result import Bounds, show_interval
 from cfbounds.errors import QueryError
 
 if TYPE_CHECKING:
-    from cfbounds.analysis.sweeps import Sweep
+    from cfbounds.analysis.sensitivity.sweeps import Sweep
 
 
 @dataclass(frozen=True)

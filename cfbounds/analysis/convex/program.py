@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from cfbounds import limits
-from cfbounds.analysis.believed import from_labels, from_model
+from cfbounds.analysis.convex.believed import from_labels, from_model
 from cfbounds.analysis.response_functions import (
     FUNCTIONS,
     Functions,
@@ -126,7 +126,7 @@ class ConvexProgram:
 
         Where the conic solver fails, the bounds are wider and not sharp.
         """
-        from cfbounds.analysis.conic import Conic
+        from cfbounds.analysis.convex.conic import Conic
 
         clock, ratio = start_clock(time_limit, tolerance), self._ratio
         extra = self._usable(constraints)

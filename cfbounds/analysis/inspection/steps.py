@@ -10,7 +10,7 @@ import numpy as np
 
 from cfbounds import limits
 from cfbounds.analysis import arguments
-from cfbounds.analysis.networks import checked_space, fixed_laws, is_plain
+from cfbounds.analysis.inspection.networks import checked_space, fixed_laws, is_plain
 from cfbounds.errors import ModelError, NotIdentifiedError, QueryError, listing
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.distribution import Distribution, joint_distribution

@@ -17,7 +17,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from cfbounds.analysis.cones import cuts
+from cfbounds.analysis.convex.cones import cuts
 from cfbounds.bounding.solvers.highs import LinearProgram
 from cfbounds.bounding.solvers.polytope import FEASIBLE
 from cfbounds.bounding.solvers.progress import Infeasible, Progress

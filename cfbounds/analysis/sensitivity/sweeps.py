@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cfbounds.analysis import arguments
-from cfbounds.analysis.breakdowns import Breakdown, Conclusion, find_breakdown
-from cfbounds.analysis.inputs import Inputs
 from cfbounds.analysis.results import Results, Unfinished
 from cfbounds.analysis.running import Job, Reporter, Settings, guarded, run, solve_jobs
+from cfbounds.analysis.sensitivity.breakdowns import Breakdown, Conclusion, find_breakdown
+from cfbounds.analysis.sensitivity.inputs import Inputs
 from cfbounds.bounding.parametric import Parametric
 from cfbounds.bounding.result import Bounds
 from cfbounds.errors import QueryError, listing

@@ -16,11 +16,11 @@ from fractions import Fraction
 import numpy as np
 
 from cfbounds import limits
-from cfbounds.analysis.formula_inputs import Given, System, term_key
-from cfbounds.analysis.formula_terms import Inequality, Term
-from cfbounds.analysis.hull import TooManyRays, extreme_rays, null_space, product
+from cfbounds.analysis.formulas.hull import TooManyRays, extreme_rays, null_space, product
+from cfbounds.analysis.formulas.shortening import Vector, shorten
+from cfbounds.analysis.formulas.system import Given, System, term_key
+from cfbounds.analysis.formulas.terms import Inequality, Term
 from cfbounds.analysis.response_functions import Functions
-from cfbounds.analysis.shortening import Vector, shorten
 from cfbounds.bounding.space.constraints import Misfit
 from cfbounds.bounding.space.polynomials import ONE, Polynomial
 from cfbounds.errors import LimitError, QueryError

@@ -10,13 +10,13 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from cfbounds.analysis import prices
-from cfbounds.analysis.candidates import Candidates, find_trials, rank
-from cfbounds.analysis.differences import Differences, find_differences
-from cfbounds.analysis.inputs import Inputs
-from cfbounds.analysis.prices import Prices, Pricing
 from cfbounds.analysis.results import Failure, Unfinished
 from cfbounds.analysis.running import Job, Reporter, Settings, run, solve_jobs
+from cfbounds.analysis.sensitivity import prices
+from cfbounds.analysis.sensitivity.candidates import Candidates, find_trials, rank
+from cfbounds.analysis.sensitivity.differences import Differences, find_differences
+from cfbounds.analysis.sensitivity.inputs import Inputs
+from cfbounds.analysis.sensitivity.prices import Prices, Pricing
 from cfbounds.analysis.tabular import Table
 from cfbounds.bounding.answers import start_clock
 from cfbounds.bounding.result import Bounds

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfbounds.analysis.inputs import Inputs
 from cfbounds.analysis.running import Job
+from cfbounds.analysis.sensitivity.inputs import Inputs
 from cfbounds.analysis.tabular import Record, Table
 from cfbounds.bounding.result import Bounds
 from cfbounds.bounding.space.statements import limits_of

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from cfbounds.analysis.derivation import Derivation
-from cfbounds.analysis.formula_inputs import System, numbers, split_statements, term_key
-from cfbounds.analysis.formula_terms import Inequality, Term, to_latex
+from cfbounds.analysis.formulas.derivation import Derivation
+from cfbounds.analysis.formulas.system import System, numbers, split_statements, term_key
+from cfbounds.analysis.formulas.terms import Inequality, Term, to_latex
 from cfbounds.analysis.response_functions import require_fit
 from cfbounds.bounding.answers import start_clock
 from cfbounds.bounding.conflicts import infeasible

@@ -1,0 +1,1 @@
+"""Why an interval is wide, what would narrow it, and how it moves with the assumptions."""
