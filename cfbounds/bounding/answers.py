@@ -85,5 +85,6 @@ def find_value(problem: Problem, query: tree.Expression, clock: Clock) -> float:
     verdict = "does not fix" if high - low > TOLERANCE / 10 else "could not be shown to fix"
     raise NotIdentifiedError(
         f"The model {verdict} {bounds.query}: it lies in "
-        f"{show_interval(bounds.lower, bounds.upper)}. Use `bounds` for the range, or add what else you know."
+        f"{show_interval(bounds.lower, bounds.upper)}. "
+        "Use `bounds` for the range, or add what else you know."
     )

@@ -1,5 +1,6 @@
 """Bounds from single worlds alone, which need far narrower tables than the worlds together."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from cfbounds.bounding.interval import Interval
@@ -8,6 +9,21 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.laws import Laws
 from cfbounds.inference.scene import Mean, Payoff, Scene
 from cfbounds.language import tree
+
+
+def by_world(parts: Payoff) -> list[Payoff]:
+    """Group the parts of a payoff that read the same worlds."""
+    groups: dict[frozenset, Payoff] = {}
+    for part in parts:
+        worlds = frozenset(variable.action for variable in tree.variables(part))
+        groups[worlds] = (*groups.get(worlds, ()), part)
+    return list(groups.values())
+
+
+def conjoined(chances: Sequence[Interval]) -> Interval:
+    """Bound the probability that several events all occur."""
+    low = 1 - sum(1 - chance.low + 1e-15 for chance in chances)
+    return Interval(max(low, 0.0), min((chance.high for chance in chances), default=1.0))
 
 
 def frechet_range(laws: Laws, mean: Mean, clock: Clock) -> Interval:
@@ -24,17 +40,13 @@ def frechet_range(laws: Laws, mean: Mean, clock: Clock) -> Interval:
 
     def chance(events: Payoff) -> Interval:
         """Bound the probability of a conjunction, given the shared evidence."""
-        groups: dict[frozenset, Payoff] = {}
-        for event in events:
-            if event not in shared:
-                groups[actions[event]] = (*groups.get(actions[event], ()), event)
-        low = high = 1.0
-        for group in groups.values():
+        found = []
+        for group in by_world(tuple(event for event in events if event not in shared)):
             value = None
             with suppress(LimitError):
                 value = Scene(laws, shared, [group]).mean(group, clock)
-            low, high = low + (value or 0.0) - 1, high if value is None else min(high, value)
-        return Interval(max(low - 1e-15, 0.0), high)
+            found.append(Interval(0.0, 1.0) if value is None else Interval(value, value))
+        return conjoined(found)
 
     top, bottom = chance(parts), chance(mean.given)
     high = min(top.high / bottom.low, 1.0) if bottom.low > 1e-9 else 1.0

@@ -21,6 +21,9 @@ class Interval:
         assert isinstance(constant, tree.Constant)
         return cls(float(constant.value), float(constant.value))
 
+    def __and__(self, other: Interval) -> Interval:
+        return Interval(max(self.low, other.low), min(self.high, other.high))
+
     def __add__(self, other: Interval) -> Interval:
         return Interval(self.low + other.low, self.high + other.high)
 

@@ -32,7 +32,7 @@ from cfbounds.inference.scene import ImpossibleEvidence, Mean, Scene, means
 from cfbounds.language import tree
 from cfbounds.language.values import fold
 
-_WIDE = 2**23  # entries in one sweep
+_WIDE = 2**24  # entries in one sweep
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ class Planner:
         size = f"{sums.nodes} nodes, too wide to eliminate"
         plan = Plan("outer sweep with tables of bounded size", False, self.free, size)
         solver = Truncated(self.space, sums, self.clock)
-        return Task(plan, solver, sums.is_ratio, sums.positive, witnessed=False, is_wide=True)
+        return Task(plan, solver, sums.is_ratio, sums.positive, is_wide=True)
 
 
 def plain_range(

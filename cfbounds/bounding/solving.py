@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from cfbounds.bounding.conflicts import infeasible
-from cfbounds.bounding.frechet import frechet_range
+from cfbounds.bounding.frechet import by_world, conjoined, frechet_range
 from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.plan import Plan, Planner, Task, plain_range
 from cfbounds.bounding.problem import Problem, Stage
@@ -18,6 +18,7 @@ from cfbounds.bounding.ratio import ZeroBottom
 from cfbounds.bounding.result import Bounds
 from cfbounds.bounding.space.constraints import Misfit
 from cfbounds.bounding.space.priors import Priors
+from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.witnesses import Witness, make_witness
 from cfbounds.errors import LimitError, QueryError
 from cfbounds.inference.clock import Clock, Timeout
@@ -26,6 +27,8 @@ from cfbounds.inference.scene import ImpossibleEvidence, Mean, as_means, means
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.language import tree
 from cfbounds.language.printing import show
+
+_SECONDS_A_VARIABLE = 5e-4  # to build and evaluate a model, which cannot be interrupted
 
 # Called after each step with the proven interval and the attained one; True stops the search.
 Watcher = Callable[[tuple[float, float], tuple[float, float]], bool | None]
@@ -111,10 +114,6 @@ class Solving:
         if stage.proves:
             self.method = self._qualified(task, stage)
             standing.prove(planner.range)
-        ranges = dict.fromkeys(planner.networks, Interval(0.0, 1.0))
-        for mean in ranges if task.is_wide and stage.proves else ():
-            ranges[mean] = frechet_range(stage.space.laws, mean, self.clock)
-            standing.prove(plain_range(planner.quantity, ranges))
         # The solver itself shows that a model fits the districts that it covers.
         covered = [d for d in task.covers if stage.space.component(d)] if stage.proves else []
         rest_fits = self.problem.check(self.clock, covered)
@@ -124,6 +123,8 @@ class Solving:
             self._source = stage, planner, baseline, task
         else:
             standing = Standing(standing.bounds)  # points are still of use to know when to stop
+        if task.is_wide and stage.proves:
+            yield from self._by_parts(stage.space, planner, is_last=task.solver is None)
         if task.solver is not None:
             with closing(race(task, standing, self.tolerance, until, stage.proves)) as running:
                 for _ in running:
@@ -131,9 +132,7 @@ class Solving:
                     yield
                     if until.left < 0:
                         return
-        elif planner.networks:
-            yield from self._term_by_term(stage, planner, ranges)
-        else:
+        elif not planner.networks:
             standing.attain(planner.range.low, dict)
 
     def check_evidence(self) -> None:
@@ -160,21 +159,39 @@ class Solving:
             if self.wrap is None and self.standing.proven.high <= self.standing.proven.low:
                 return
 
-    def _term_by_term(
-        self, stage: Stage, planner: Planner, ranges: dict[Mean, Interval]
-    ) -> Iterator[None]:
-        """Bound each mean alone. Interval arithmetic on those is valid, but rarely sharp."""
-        for done, mean in enumerate(ranges):
-            task, own = Planner(stage.space, mean, self.clock).task(), Standing()
-            own.prove(ranges[mean])
-            until = Clock(self.clock.left / (len(ranges) - done + 1))
-            for _ in race(task, own, self.tolerance, until) if task.solver else ():
-                ranges[mean] = own.proven
-                if stage.proves:
-                    self.standing.prove(plain_range(planner.quantity, ranges))
-                yield
-                if until.left < 0:
-                    break
+    def _by_parts(self, space: Space, planner: Planner, is_last: bool) -> Iterator[None]:
+        """Bound each mean from its worlds alone and in pairs, then whole if nothing else will.
+
+        Interval arithmetic on those is valid, but rarely sharp.
+        """
+        ranges = {mean: frechet_range(space.laws, mean, self.clock) for mean in planner.networks}
+        self.standing.prove(plain_range(planner.quantity, ranges))
+        yield
+        share = (1 if is_last else 0.3) / len(ranges)
+        for mean in ranges:
+            parts = [Mean(part, mean.given) for part in by_world(mean.payoff)]
+            parts = parts if len(parts) > 1 else []
+            seconds = share * self.clock.left / (len(parts) + 1)
+            found = (
+                [conjoined([self._alone(space, part, seconds) for part in parts])] if parts else []
+            )
+            found += [self._alone(space, mean, seconds)] if is_last else []
+            for interval in found:
+                ranges[mean] &= interval
+            self.standing.prove(plain_range(planner.quantity, ranges))
+            yield
+
+    def _alone(self, space: Space, mean: Mean, seconds: float) -> Interval:
+        """Return what can be proven of one mean in a short time."""
+        standing, clock = Standing(), Clock(seconds)
+        standing.prove(Interval(0.0, 1.0))
+        with suppress(Timeout):
+            planner = Planner(space, mean, clock)
+            standing.prove(planner.range)
+            if (task := planner.task()).solver:
+                for _ in race(task, standing, max(self.tolerance, 1e-3), clock):
+                    clock.check()
+        return standing.proven
 
     def _qualified(self, task: Task, stage: Stage) -> Plan:
         exact = task.plan.exact and stage.real and not stage.space.skipped
@@ -187,8 +204,10 @@ class Solving:
         stage, planner, baseline, task = self._source
         standing, grace = self.standing, Clock(max(self.clock.left, 0) + 0.3)
         found: list[Witness | None] = []
-        with suppress(Timeout, LimitError):
-            if not standing.points:
+        with suppress(Timeout, LimitError, Misfit):
+            if not standing.points and grace.left > _SECONDS_A_VARIABLE * len(
+                stage.space.laws.states
+            ):
                 whole = stage.baseline(grace) if task.covers else baseline
                 if whole is not None:
                     found.append(make_witness(planner, self.query, whole, dict, None, grace))

@@ -46,7 +46,7 @@ def find_order(
     clock = clock or Clock()
     best = _greedy(neighbours, sizes, keep, None, clock)
     for tries in range(12):
-        if best.total < _CHEAP + tries * _ENTRIES_PER_TRY * len(neighbours):
+        if best.total < _CHEAP + (tries + 0.1) * _ENTRIES_PER_TRY * len(neighbours):
             break
         if tries and best.largest > 2**60:
             break

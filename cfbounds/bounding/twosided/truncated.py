@@ -7,17 +7,23 @@ be multiplied in is non-negative, so the result can only rise.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from cfbounds.bounding.solvers.progress import Progress
 from cfbounds.bounding.space.space import Space
+from cfbounds.bounding.twosided.solver import priors_of
 from cfbounds.bounding.twosided.sums import Sums
-from cfbounds.bounding.twosided.sweeps import Scaled, pass_freely
+from cfbounds.bounding.twosided.sweeps import Scaled, law_factor, pass_freely
 from cfbounds.bounding.twosided.table_block import TableBlock
+from cfbounds.errors import LimitError
 from cfbounds.inference.clock import Clock
+from cfbounds.inference.elimination import eliminate
 from cfbounds.inference.factors import Factor, Scope, sum_out
 from cfbounds.inference.network import FreeFactor
 
@@ -25,7 +31,10 @@ _CAPS = (2**10, 2**14, 2**18, 2**22)
 
 
 class Truncated:
-    """Proves bounds with ever larger caps. It finds no witnesses."""
+    """Proves bounds with ever larger caps.
+
+    Witnesses need exact inference, but in any order, which is often far narrower than a sweep.
+    """
 
     def __init__(self, space: Space, sums: Sums, clock: Clock) -> None:
         self.space, self.sums, self.network, self.clock = space, sums, sums.network, clock
@@ -53,8 +62,47 @@ class Truncated:
             for parent in self.network.open(nodes[node].parents)
         )
         self._log = sums.log
+        self.finds_witnesses = (self._is_ordered and bool(self._free)) and all(
+            len(free.district) == 1
+            and space.component(free.district) is None
+            and math.prod(self.network.shape(free.scope)) <= _CAPS[-1]
+            for free in self.network.free
+        )
 
     def maximize(self, weights: np.ndarray, slack: float) -> Iterator[Progress]:
+        """Report bounds with small caps, then witnesses, then the bound with the largest cap."""
+        bounds = self._bounds(weights)
+        yield from itertools.islice(bounds, len(_CAPS) - 1)
+        with suppress(LimitError):
+            yield from self._ascend(weights)
+        yield from bounds
+
+    def _ascend(self, weights: np.ndarray) -> Iterator[Progress]:
+        """Improve one prior at a time, from the payoff up, with gains from exact elimination."""
+        sums, network, clock = self.sums, self.network, self.clock
+        if not self.finds_witnesses or sums.log is None:
+            return
+        upward = sorted(
+            network.free, key=lambda free: -self.space.laws.graph.rank[free.district[0]]
+        )
+        blocks = [TableBlock(self.space, network, free, clock) for free in upward]
+        choices, payoffs = [block.start() for block in blocks], weights @ sums.quantities
+        laws = [law_factor(block, choice) for block, choice in zip(blocks, choices, strict=True)]
+        watch, best = Clock(clock.left / 3), -math.inf
+        for number in itertools.cycle([*reversed(range(len(blocks))), *range(len(blocks))]):
+            block, others = blocks[number], laws[:number] + laws[number + 1 :]
+            logs = eliminate([*network.known, *others], (sums.selector, *laws[number].scope), clock)
+            slopes = np.broadcast_to(np.exp(logs - sums.log), (len(payoffs), *block.shape))
+            slopes = slopes.reshape(len(payoffs), *choices[number].law.shape)
+            choices[number] = block.improve(choices[number], np.tensordot(payoffs, slopes, 1), 0)[0]
+            laws[number] = law_factor(block, choices[number])
+            values = sums.quantities @ np.tensordot(slopes, choices[number].law) + sums.constants
+            yield Progress(math.inf, values, partial(priors_of, blocks, list(choices)))
+            if watch.left < 0 or (number == 0 and weights @ values < best + 1e-9):
+                return
+            best = weights @ values if number == 0 else best
+
+    def _bounds(self, weights: np.ndarray) -> Iterator[Progress]:
         """Report one bound for each cap, while a larger one helps and there is time for it."""
         sums, before = self.sums, math.inf
         if not self._is_ordered:
