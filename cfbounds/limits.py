@@ -2,17 +2,34 @@
 
 from cfbounds.errors import LimitError
 
+# Files and text
 FILE_BYTES = 256 * 2**20
+DATA_CELLS = 2**27
 TEXT_LENGTH = 1_000_000
 NESTING = 50
+
+# Models
+EDGES = 1_000_000
 STATES = 100_000
 PARENTS = 30
-WORLDS = 1_000
-LINEAR_VARIABLES = 5_000
 TABLE_ENTRIES = 2**25
-EDGES = 1_000_000
-DATA_CELLS = 2**27
+LINEAR_VARIABLES = 5_000
+
+# Queries
+WORLDS = 1_000
 ELIMINATION_STEPS = 2**36
+
+# Analyses
+FUNCTIONS = 2**16
+CASES = 2**20
+SWEEP_POINTS = 100_000
+FORMULA_INPUTS = 256
+FORMULA_KINDS = 2**12
+
+# Pictures
+PICTURE_NODES = 500
+PICTURE_EDGES = 2_000
+PICTURE_ROWS = 1_000
 
 
 def check(size: float, limit: int, what: str) -> None:

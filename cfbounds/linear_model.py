@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import html
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NoReturn
 
-from cfbounds import formats, limits
-from cfbounds.errors import ModelError, QueryError, suggestion
+from cfbounds import arguments, formats, limits
+from cfbounds.errors import ModelError, QueryError
 from cfbounds.formats.graphs import to_networkx
+from cfbounds.immutable import Immutable
 from cfbounds.inference import gaussian
 from cfbounds.inference.gaussian import Normal
-from cfbounds.knowledge.linear import (
-    LinearSystem,
-    is_finite_number,
-    make_system,
-    system_from_matrix,
-)
+from cfbounds.knowledge.equations import make_system, system_from_matrix
+from cfbounds.knowledge.linear import LinearSystem
 from cfbounds.language import tree
-from cfbounds.language.parser import parse
+from cfbounds.language.layout import counted, html_block, html_text
 from cfbounds.language.printing import quote, show
-from cfbounds.language.resolve import Resolver, read_query
+from cfbounds.language.resolve import read_events, read_number, read_query
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -48,7 +44,7 @@ class DiscreteOnly(ModelError, AttributeError):
     """A linear-Gaussian model was asked for a feature of discrete models."""
 
 
-class LinearModel:
+class LinearModel(Immutable):
     """Linear equations with jointly normal noise. Models are immutable.
 
     Each noise has mean 0, and variance 1 unless `variance` says otherwise. `covariance` lists
@@ -59,6 +55,7 @@ class LinearModel:
     """
 
     system: LinearSystem
+    _holds = "system"
 
     def __init__(
         self,
@@ -67,14 +64,7 @@ class LinearModel:
         variance: Mapping[str, float] | None = None,
         covariance: Sequence[Sequence] | None = None,
     ) -> None:
-        self.__dict__["system"] = make_system(equations, variance, covariance)
-
-    @classmethod
-    def of(cls, system: LinearSystem) -> LinearModel:
-        """Wrap a system that is already checked."""
-        model = cls.__new__(cls)
-        model.__dict__["system"] = system
-        return model
+        self._hold(make_system(equations, variance, covariance))
 
     @classmethod
     def from_matrix(
@@ -150,7 +140,7 @@ class LinearModel:
     ) -> Normal:
         """Return the joint law of all the variables under an action, given the evidence."""
         values = self._values({} if action is None else action, "An action")
-        settings = tuple(tree.Setting(name, tree.Constant(v)) for name, v in values.items())
+        settings = tree.settings(values)
         targets = [tree.Variable(name, settings) for name in self.system.names]
         return gaussian.predict(self.system, self.system.names, targets, self._events(evidence))
 
@@ -159,8 +149,7 @@ class LinearModel:
         if not expressions:
             raise QueryError("Give at least one expression, such as 'Y(X=1)'.")
         limits.check(len(expressions), limits.LINEAR_VARIABLES, "expressions in one joint law")
-        vocabulary = self.system.vocabulary
-        targets = [Resolver(text, vocabulary).number(parse(text)) for text in expressions]
+        targets = [read_number(text, self.system.vocabulary) for text in expressions]
         return gaussian.predict(self.system, expressions, targets, self._events(evidence))
 
     def abduct(self, evidence: Evidence) -> Normal:
@@ -216,20 +205,8 @@ class LinearModel:
             )
         raise AttributeError(f"'LinearModel' object has no attribute {name!r}", name=name, obj=self)
 
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise AttributeError("Models are immutable.")
-
-    __delattr__ = __setattr__
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, LinearModel) and self.system == other.system
-
-    def __hash__(self) -> int:
-        return hash(self.system.names)
-
     def __repr__(self) -> str:
-        count = len(self.system.names)
-        return f"<LinearModel of {count} variable{'s' * (count > 1)}>"
+        return f"<LinearModel of {counted(len(self.system.names), 'variable')}>"
 
     def __str__(self) -> str:
         variances = self.system.variances()
@@ -243,21 +220,16 @@ class LinearModel:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
+        return html_block(html_text("pre", str(self)))
 
     def _values(self, given: object, what: str) -> dict[str, float]:
         if not isinstance(given, Mapping):
             raise QueryError(f"{what} must map names to numbers, not {given!r:.40}.")
-        for name, value in given.items():
-            if name not in self.system.index:
-                raise QueryError(f"Unknown variable {name!r}.{suggestion(name, self.system.names)}")
-            if not is_finite_number(value):
-                raise QueryError(f"{name} needs a finite number, not {value!r:.40}.")
-        return {name: float(value) for name, value in given.items()}
+        names = arguments.variables(given, self.system.index)
+        return {name: arguments.number(given[name], name) for name in names}
 
     def _events(self, evidence: Evidence) -> Sequence[tree.Expression]:
         if isinstance(evidence, str):
-            resolver = Resolver(evidence, self.system.vocabulary)
-            return tree.conjuncts(resolver.event(parse(evidence)))
+            return read_events(evidence, self.system.vocabulary)
         values = self._values({} if evidence is None else evidence, "Evidence that is not text")
         return [tree.equals(name, value) for name, value in values.items()]

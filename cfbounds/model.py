@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib import import_module
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from cfbounds import formats
-from cfbounds.formats import arguments
+from cfbounds.formats import parts
 from cfbounds.formats.graphs import to_networkx
+from cfbounds.immutable import Immutable
 from cfbounds.inference.laws import Laws
 from cfbounds.inference.point import point_value
 from cfbounds.knowledge.knowledge import Knowledge, assemble
@@ -49,7 +50,7 @@ class _Analysis:
         return getattr(import_module(self.module), self.name).__get__(model, owner)
 
 
-class Model:
+class Model(Immutable):
     """A discrete causal model, known in full or in part. Models are immutable.
 
     `graph` is text such as "Z -> X -> Y; X <-> Y" or a networkx graph. The other arguments say
@@ -69,6 +70,7 @@ class Model:
     """
 
     knowledge: Knowledge
+    _holds = "knowledge"
 
     def __init__(
         self,
@@ -81,21 +83,15 @@ class Model:
         data: object = (),
         assume: str | Iterable[str] = (),
     ) -> None:
-        self.__dict__["knowledge"] = assemble(
-            arguments.drawing(graph, latent),
+        knowledge = assemble(
+            parts.drawing(graph, latent),
             states=states,
             mechanisms=mechanisms,
             tables=tables,
-            data=arguments.tables(data),
-            assume=arguments.statements(assume),
+            data=parts.tables(data),
+            assume=parts.statements(assume),
         )
-
-    @classmethod
-    def of(cls, knowledge: Knowledge) -> Model:
-        """Wrap knowledge that is already checked."""
-        model = cls.__new__(cls)
-        model.__dict__["knowledge"] = knowledge
-        return model
+        self._hold(knowledge)
 
     @classmethod
     def from_pgmpy(cls, network: Any) -> Model:
@@ -135,11 +131,11 @@ class Model:
 
     def assume(self, *statements: str | Iterable[str]) -> Model:
         """Return a new model that also meets these statements, or lists of them."""
-        return self.of(self.knowledge.assume(arguments.statements(*statements)))
+        return self.of(self.knowledge.assume(parts.statements(*statements)))
 
     def with_data(self, *data: object) -> Model:
         """Return a new model that also fits these data: frames, paths or results of `read_data`."""
-        return self.of(self.knowledge.with_data(arguments.tables(*data)))
+        return self.of(self.knowledge.with_data(parts.tables(*data)))
 
     def specify(self, choice: str | Mapping[str, str]) -> Model:
         """Return the model in which tables become mechanisms, by a named choice.
@@ -307,17 +303,3 @@ class Model:
         from cfbounds.formats.summary import as_html
 
         return as_html(self.knowledge)
-
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        raise AttributeError("Models are immutable.")
-
-    __delattr__ = __setattr__
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"knowledge": self.knowledge}
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self.knowledge == other.knowledge
-
-    def __hash__(self) -> int:
-        return hash(frozenset(self.knowledge.states))

@@ -10,6 +10,7 @@ from cfbounds.analysis.tabular import Record, Table
 from cfbounds.bounding.plan import Plan
 from cfbounds.bounding.result import Bounds, show_interval
 from cfbounds.errors import Error, InfeasibleError
+from cfbounds.language.layout import cut
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,5 +99,5 @@ def _shown(bounds: Bounds) -> Record:
         "bounds": "" if isinstance(bounds, Failure) else show_interval(bounds.lower, bounds.upper),
         "confidence interval": interval and show_interval(*interval),
         "status": f"proven, gap {bounds.gap:.2g}" if state == "proven" else state,
-        "note": note if len(note) <= 70 else note[:67] + "...",
+        "note": cut(note, 70),
     }

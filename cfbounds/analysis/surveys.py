@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cfbounds.analysis.arguments import variables
 from cfbounds.analysis.batches import tabulate
 from cfbounds.analysis.results import Results
 from cfbounds.analysis.running import Reporter, Settings
 from cfbounds.analysis.tabular import Record
+from cfbounds.arguments import variables
 from cfbounds.errors import QueryError
 from cfbounds.knowledge.knowledge import Knowledge
-from cfbounds.knowledge.states import position
+from cfbounds.knowledge.states import locator
 from cfbounds.language import standard
 from cfbounds.language.printing import quote
 from cfbounds.language.tree import State
@@ -73,15 +73,21 @@ def survey(
     settings = Settings(model.of, time_limit, tolerance)
     if not isinstance(states, Mapping | None):
         raise QueryError("`states` must be a dict from a variable to its event.")
-    chosen = {name: (states or {})[name] for name in variables(knowledge, list(states or ()))}
+    chosen = {
+        name: (states or {})[name] for name in variables(list(states or ()), knowledge.states)
+    }
     contrasts = {
         name: _contrast(knowledge, name, chosen.get(name))
         for name, own in knowledge.states.items()
         if len(own) > 1
     }
-    wanted = contrasts.keys() & variables(knowledge, causes)
+    causes, outcomes = (
+        knowledge.graph.order if given is None else variables(given, knowledge.states)
+        for given in (causes, outcome)
+    )
+    wanted = contrasts.keys() & causes
     queries, keys = [], []
-    for effect in filter(contrasts.__contains__, variables(knowledge, outcome)):
+    for effect in filter(contrasts.__contains__, outcomes):
         for cause in graph.sorted(graph.ancestors([effect]) & wanted - {effect}):
             (treated, control), event = contrasts[cause], contrasts[effect][0]
             for measure, write in _MEASURES.items():
@@ -101,7 +107,7 @@ def _contrast(knowledge: Knowledge, name: str, chosen: object) -> tuple[State, S
     if chosen is None:
         chosen = next((state for state in states if str(state).casefold() in _EVENTS), states[-1])
     given = chosen if isinstance(chosen, list | tuple) else [chosen]
-    found = [states[position(name, states, value)] for value in given]
+    found = [states[locator(name, states)(value)] for value in given]
     if len(found) not in (1, 2) or len(set(found)) < len(found):
         raise QueryError(f"Give {quote(name)} one state, or two different ones: event and control.")
     found += [state for state in states if state != found[0]]

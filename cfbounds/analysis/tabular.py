@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import html
 import io
 import math
 import os
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from cfbounds.formats.files import as_path, naming, write_text
+from cfbounds.language.layout import html_table, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,22 +71,14 @@ class Table(Sequence[Row], Generic[Row]):
         return len(self.rows)
 
     def __str__(self) -> str:
-        cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+        lines = [f"  {line}" for line in text_table(self._cells())]
         return "\n".join(filter(None, [self.title, *lines, *self.notes]))
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            "<tr>" + "".join(_element("td" if n else "th", cell) for cell in line) + "</tr>"
-            for n, line in enumerate(self._cells())
-        )
-        notes = "".join(_element("p", note) for note in self.notes)
-        body = f"{_element('p', self.title)}<table>{rows}</table>{notes}"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return html_table(self._cells(), *self.notes, title=self.title)
 
     def _cells(self) -> list[list[str]]:
         """Return the header and the rows as text, without the columns that are empty."""
@@ -115,7 +107,3 @@ def _inert(value: object) -> object:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA):
         return f"'{value}"
     return "" if _is_blank(value) else value
-
-
-def _element(tag: str, text: str) -> str:
-    return f'<{tag} style="text-align:left">{html.escape(text)}</{tag}>'

@@ -71,10 +71,9 @@ class _Value:
 def evaluate(given: Namespace) -> int:
     """Print each query's value."""
     model, found, status = any_model(given), [], 0
-    settings = {"time_limit": given.time_limit} if isinstance(model, Model) else {}
     for query in given.queries:
         try:
-            found.append(_Value(query, model.evaluate(query, **settings)))
+            found.append(_Value(query, model.evaluate(query, time_limit=given.time_limit)))
         except Exception as error:
             found.append(_Value(query, None))
             status = max(status, _failed(given, query, error))
@@ -102,9 +101,7 @@ def show(given: Namespace) -> int:
         print(model)
         save_picture(given.plot, lambda plot: plot.graph(model))
     else:
-        print(
-            model.plan(given.plan) if isinstance(model, Model) else _exactly(model, given.plan).plan
-        )
+        print(model.plan(given.plan))
         save_picture(given.plot, lambda plot: plot.twin_network(model, given.plan))
     return 0
 
@@ -202,28 +199,13 @@ def _each_bounds(model: Model | LinearModel, given: Namespace) -> Iterator[Bound
     for query in given.queries:
         try:
             with Meter() as meter:
-                found = (
-                    model.bounds(query, **settings, progress=meter.search)
-                    if isinstance(model, Model)
-                    else _exactly(model, query)
-                )
+                found = model.bounds(query, **settings, progress=meter.search)
         except Interrupted as stop:
             yield stop.bounds
             raise
         except Exception as error:
             found = Failure.of(query, error)
         yield found
-
-
-def _exactly(model: LinearModel, query: str) -> Bounds:
-    """Return the one value of a linear model's query, as bounds."""
-    from cfbounds.bounding.plan import Plan
-    from cfbounds.bounding.result import Bounds
-    from cfbounds.inference.clock import Clock
-
-    clock, plan = Clock(), Plan("exact, linear-Gaussian", True)
-    value = model.evaluate(query)
-    return Bounds(query, value, value, (value, value), 0.0, plan, clock.elapsed, "finished")
 
 
 def _analyse(given: Namespace, work: Callable[..., Any], tell: bool = True) -> tuple[Any, int]:

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from typing import Any
 
+from cfbounds import limits
 from cfbounds.errors import suggestion
 
 _COMMANDS = {
@@ -24,7 +25,6 @@ _EXAMPLE = """example:
   cfbounds bounds "A -> B" "P(B(A=1)=1 | A=0, B=0)" \\
       --assume "P(B=1 | A=0) = 0.1" --assume "P(B=1 | A=1) = 0.9"
 """
-_STEPS = 100_000
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
@@ -166,8 +166,8 @@ def _positive(text: str) -> float:
 
 
 def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= _number(text) <= _STEPS:
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to {_STEPS:,}")
+    if not text.isdecimal() or not 1 <= _number(text) <= limits.SWEEP_POINTS:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to {limits.SWEEP_POINTS:,}")
     return int(text)
 
 

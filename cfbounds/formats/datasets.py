@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cfbounds.arguments import several
 from cfbounds.errors import ModelError, listing, suggestion
 from cfbounds.formats.columns import Coder, Column, Sheet
 from cfbounds.formats.delimited import read_sheet
@@ -15,7 +16,7 @@ from cfbounds.knowledge.data import MISSING, Data, mark_absent
 from cfbounds.knowledge.states import as_state
 from cfbounds.knowledge.tables import frozen
 from cfbounds.language.tree import State
-from cfbounds.language.vocabulary import as_number, find_state
+from cfbounds.language.vocabulary import as_number, state_finder
 
 
 def read_data(
@@ -51,24 +52,16 @@ def read_data(
 
 
 def read_rows(
-    columns: Sequence[str],
-    rows: Sequence[Sequence[State]],
-    title: str,
-    *,
-    count: str | None = None,
-    probability: str | None = None,
-    given: str | Iterable[str] = (),
-    do: str | Iterable[str] = (),
-    selected: Mapping[str, State] | None = None,
+    columns: Sequence[str], rows: Sequence[Sequence[State]], title: str, **roles: Any
 ) -> Data:
-    """Read a table that is written out in a model file. `title` names it in messages."""
+    """Read a table that is written out in a model file, with the `roles` of `read_data`."""
     with naming(f"In {title}"):
         for number, row in enumerate(rows, 1):
             if not isinstance(row, list | tuple) or len(row) != len(columns):
                 raise ModelError(f"Row {number} needs one cell for each of {listing(columns)}.")
-        found = [_column(name, [row[c] for row in rows]) for c, name in enumerate(columns)]
-        sheet = Sheet([c.relabel(list(map(mark_absent, c.labels))) for c in found])
-        return _weigh(sheet, title, count, probability, given, do, selected)
+        found = [_listed(name, [row[c] for row in rows]) for c, name in enumerate(columns)]
+        sheet = Sheet([c.relabel([mark_absent(_cell(label)) for label in c.labels]) for c in found])
+        return _weigh(sheet, title, **roles)
 
 
 def _from_columns(source: Any) -> Sheet:
@@ -94,15 +87,19 @@ def _column(name: str, cells: Any) -> Column:
             codes, distinct = cells.map(str).factorize()
         column = Column(name, _plain(distinct), codes)
     elif isinstance(cells, Collection) and not isinstance(cells, str | bytes | Mapping | set):
-        coder = Coder()
-        try:
-            coder.add(_plain(cells))
-        except TypeError:
-            raise ModelError(f"Each cell of the column {name} must be a number or text.") from None
-        column = coder.column(name)
+        column = _listed(name, _plain(cells))
     else:
         raise ModelError(f"The column {name} must be a list of cells, not {cells!r:.40}.")
     return column.relabel([_cell(label) for label in column.labels])
+
+
+def _listed(name: str, cells: Sequence) -> Column:
+    coder = Coder()
+    try:
+        coder.add(cells)
+    except TypeError:
+        raise ModelError(f"Each cell of the column {name} must be a number or text.") from None
+    return coder.column(name)
 
 
 def _plain(cells: Any) -> Sequence:
@@ -126,11 +123,11 @@ def _cell(value: object) -> object:
 def _weigh(
     sheet: Sheet,
     title: str,
-    count: str | None,
-    probability: str | None,
-    given: str | Iterable[str],
-    do: str | Iterable[str],
-    selected: Mapping[str, State] | None,
+    count: str | None = None,
+    probability: str | None = None,
+    given: str | Iterable[str] = (),
+    do: str | Iterable[str] = (),
+    selected: Mapping[str, State] | None = None,
 ) -> Data:
     """Give the columns their roles."""
     columns = {column.name: column for column in sheet.columns}
@@ -147,7 +144,7 @@ def _weigh(
         state = as_state(name, state)
         if name not in columns:
             columns[name] = Column(name, [state], np.zeros(size, np.int32))
-        elif any(find_state([state], label) is None for label in columns[name].labels):
+        elif None in map(state_finder([state]), columns[name].labels):
             raise ModelError(f"The sample is selected on {name}={state}, but has other values.")
 
     def find(name: object, role: str) -> Column:
@@ -159,8 +156,7 @@ def _weigh(
         return columns[name]
 
     def fixed(names: str | Iterable[str], role: str) -> dict[str, None]:
-        listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-        return dict.fromkeys(find(name, role).name for name in listed)
+        return dict.fromkeys(find(name, role).name for name in several(names))
 
     weights = np.ones(size)
     if count is not None or probability is not None:

@@ -29,6 +29,9 @@ def read_sheet(path: Path, count: str | None) -> Sheet:
         raise ModelError("Data files are CSV. Save it as CSV, or pass a pandas frame.")
     text = re.sub(r"\Asep=.(?=\n)", "", read_text(path))  # a line that is meant for Excel
     delimiter = _delimiter(text)
+    limits.check(
+        text.count(delimiter) + text.count("\n"), limits.DATA_CELLS, "cells in one CSV file"
+    )
     source = itertools.chain(io.StringIO(text), ["\n"])  # only an open quote swallows this line
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -80,12 +83,10 @@ def _split(rows: Iterator[tuple[list[str], int]]) -> tuple[list[Column], np.ndar
             f"Line {line} ({names[0]!r:.60}) looks like a title. Remove what is above the header: "
             "the first line must name the columns."
         )
-    coders, lines, size = [Coder() for _ in names], [], 0
+    coders, lines = [Coder() for _ in names], []
     while batch:
         if any(len(row) != len(names) for row, _ in batch):
             batch = [(_fit(row, at, len(names)), at) for row, at in batch if row != [""]]
-        size += len(batch) * len(names)
-        limits.check(size, limits.DATA_CELLS, "cells in one table of data")
         if batch:
             cells, numbers = zip(*batch, strict=True)
             for coder, column in zip(coders, zip(*cells, strict=True), strict=True):

@@ -14,7 +14,7 @@ from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.knowledge.tables import chancy_rows
 from cfbounds.knowledge.wording import function_names
 from cfbounds.language import tree
-from cfbounds.language.layout import html_table, text_table
+from cfbounds.language.layout import counted, html_table, text_table
 from cfbounds.language.printing import quote, show
 
 _FUNCTIONS = 8  # shown for each mechanism, the heaviest first
@@ -24,7 +24,7 @@ _HTML_ROWS = 200
 
 def headline(knowledge: Knowledge) -> str:
     """Say in a few words how large a model is, and of which kind."""
-    parts = [_count(len(knowledge.states), "variable")]
+    parts = [counted(len(knowledge.states), "variable")]
     if knowledge.is_specified:
         return f"{parts[0]}, fully specified"
     for items, noun in (
@@ -34,7 +34,7 @@ def headline(knowledge: Knowledge) -> str:
         (knowledge.data, "data set"),
         (knowledge.assumptions, "assumption"),
     ):
-        parts += [_count(len(items), noun)] if items else []
+        parts += [counted(len(items), noun)] if items else []
     return ", ".join(parts)
 
 
@@ -176,7 +176,3 @@ def _data(table: Data) -> str:
     size = "exact probabilities" if table.exact else f"{table.weights.sum():,.10g} units"
     gaps = ", with empty cells" if (table.codes == MISSING).any() else ""
     return f"{law}: {size}{gaps}, from {table.source}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

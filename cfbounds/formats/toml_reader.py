@@ -15,10 +15,11 @@ from cfbounds.formats.datasets import read_data, read_rows
 from cfbounds.formats.files import naming, read_text, suffix
 from cfbounds.formats.graphs import read_drawing
 from cfbounds.knowledge.data import Data
-from cfbounds.knowledge.families import Independent, NoisyOr
+from cfbounds.knowledge.families import NoisyOr
 from cfbounds.knowledge.graph import Drawing
 from cfbounds.knowledge.knowledge import Knowledge, assemble
 from cfbounds.knowledge.mechanisms import Responses
+from cfbounds.knowledge.recipes import Independent
 
 if TYPE_CHECKING:
     from cfbounds.knowledge.linear import LinearSystem
@@ -108,7 +109,7 @@ def _check(table: Mapping[str, Any], kinds: Mapping[str, _Kind], where: str) -> 
 
 
 def _linear(content: dict[str, Any]) -> LinearSystem:
-    from cfbounds.knowledge.linear import make_system
+    from cfbounds.knowledge.equations import make_system
 
     if "linear" not in content:
         raise ModelError("[noise] needs the equations of a [linear] table.")

@@ -91,10 +91,13 @@ class Data:
         return replace(bound, weights=frozen(bound._rescaled() if self.exact else weights))
 
     def _recode(self, name: str, states: tuple[State, ...]) -> np.ndarray:
-        index, locate = self.columns.index(name), locator(name, states)
+        index = self.columns.index(name)
         labels, codes = self.labels[index], self.codes[:, index]
+        if labels == states and set(map(type, labels)) <= {int, str}:
+            return codes
+        locate = locator(name, states)
         lookup = np.full(len(labels) + 1, MISSING, dtype=np.int32)
-        for code in np.flatnonzero(np.bincount(codes + 1)[1:]).tolist():
+        for code in np.bincount(codes + 1)[1:].nonzero()[0].tolist():
             if not isinstance(labels[code], Absent) or labels[code] in states:
                 lookup[code] = locate(labels[code])
         return lookup[codes]

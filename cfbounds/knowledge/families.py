@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from cfbounds import limits
-from cfbounds.errors import ModelError, listing, suggestion
-from cfbounds.knowledge.mechanisms import Mechanism, Recipe
-from cfbounds.knowledge.states import position
-from cfbounds.knowledge.tables import frozen, make_table, table_shape
+from cfbounds.knowledge.mechanisms import Mechanism
+from cfbounds.knowledge.tables import frozen
 from cfbounds.language.tree import State
-from cfbounds.language.vocabulary import Vocabulary
-
-MOST_FUNCTIONS = 2**16
 
 
 class Family(Mechanism):
@@ -47,7 +42,7 @@ class Family(Mechanism):
     @cached_property
     def _listed(self) -> tuple[np.ndarray, np.ndarray]:
         shape, where = self.table.shape[:-1], f"in the mechanism of {self.name}"
-        limits.check(self.count, MOST_FUNCTIONS, f"response functions {where}")
+        limits.check(self.count, limits.FUNCTIONS, f"response functions {where}")
         limits.check(self.count * math.prod(shape), limits.TABLE_ENTRIES, f"outputs {where}")
         weights, outputs = self._list()
         return frozen(weights), frozen(outputs.reshape(len(weights), *shape))
@@ -129,86 +124,6 @@ class NoisyOr:
     strengths: Mapping[str, float]
     leak: float = 0.0
     active: Mapping[str, State] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, eq=False)
-class Independent:
-    """A table whose rows are drawn independently, as a model file writes it."""
-
-    table: object
-
-
-def make_recipe(
-    name: str, given: object, names: Collection[str], declared: Mapping[str, tuple[State, ...]]
-) -> Recipe:
-    """Read any way of writing a mechanism."""
-    if isinstance(given, NoisyOr):
-        return _NoisyOrRecipe(name, given, names)
-    if isinstance(given, Independent):
-        return _IndependentRecipe(name, given)
-    return Recipe(name, given, names, declared)
-
-
-class _IndependentRecipe(Recipe):
-    def __init__(self, name: str, given: Independent) -> None:
-        self.name, self.given, self.parents = name, given, {}
-
-    def build(
-        self, parents: tuple[str, ...], vocabulary: Vocabulary
-    ) -> tuple[Mechanism, tuple[State, ...]]:
-        states = {v: vocabulary.states.get(v, (0, 1)) for v in (*parents, self.name)}
-        table = make_table(self.name, self.given.table, parents, states)
-        if np.isnan(table).any():
-            raise ModelError(f"The independent mechanism of {self.name} needs its whole table.")
-        return IndependentRows(self.name, table), states[self.name]
-
-
-class _NoisyOrRecipe(Recipe):
-    def __init__(self, name: str, given: NoisyOr, names: Collection[str]) -> None:
-        self.name, self.given, self.names, self.parents = name, given, names, {}
-        self.title = f"The noisy-OR of {name}"
-        if not isinstance(given.strengths, Mapping) or not given.strengths:
-            raise ModelError(f"{self.title} needs a dict from each parent to its strength.")
-        self.add_parents(list(given.strengths))
-        for what, chance in (*given.strengths.items(), ("the leak", given.leak)):
-            if not isinstance(chance, int | float | np.floating) or not 0 <= chance <= 1:
-                raise ModelError(
-                    f"{self.title} needs a probability from 0 to 1 for {what}, not {chance!r:.40}."
-                )
-        if not isinstance(given.active, Mapping):
-            raise ModelError(f"{self.title} needs `active` as a dict from variables to states.")
-        for other in given.active:
-            if other != name and other not in self.parents:
-                advice = suggestion(other, (name, *self.parents))
-                raise ModelError(f"{self.title} does not use {other!r}.{advice}")
-
-    def build(
-        self, parents: tuple[str, ...], vocabulary: Vocabulary
-    ) -> tuple[Mechanism, tuple[State, ...]]:
-        name, given = self.name, self.given
-        states = {v: vocabulary.states.get(v, (0, 1)) for v in (*parents, name)}
-        if len(states[name]) != 2:
-            raise ModelError(f"{self.title} needs two states, not {listing(states[name])}.")
-        shape = table_shape(name, parents, states)[:-1]
-        links = tuple(
-            (axis, self.active(parent, states[parent]), float(given.strengths[parent]))
-            for axis, parent in enumerate(parents)
-            if parent in given.strengths
-        )
-        grid, off = np.indices(shape, sparse=True), np.full(shape, 1.0 - given.leak)
-        for axis, active, strength in links:
-            off *= np.where(grid[axis] == active, 1 - strength, 1)
-        on = self.active(name, states[name])
-        table = np.stack([off, 1 - off] if on else [1 - off, off], axis=-1)
-        return NoisyGate(name, table, links=links, leak=float(given.leak), on=on), states[name]
-
-    def active(self, name: str, states: tuple[State, ...]) -> int:
-        if name not in self.given.active and set(states) != {0, 1}:
-            raise ModelError(
-                f"{self.title} needs to know which state of {name} is active: name one of "
-                f"{listing(states)} under `active`."
-            )
-        return position(name, states, self.given.active.get(name, 1))
 
 
 def _all_draws(laws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

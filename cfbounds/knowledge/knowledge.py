@@ -8,11 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from cfbounds.arguments import several
 from cfbounds.errors import ModelError, suggestion
 from cfbounds.knowledge.data import Data, labels_shown, states_shown
-from cfbounds.knowledge.families import make_recipe
 from cfbounds.knowledge.graph import Drawing, Graph, project
 from cfbounds.knowledge.mechanisms import Mechanism
+from cfbounds.knowledge.recipes import make_recipe
 from cfbounds.knowledge.states import make_states, states_seen
 from cfbounds.knowledge.tables import make_table
 from cfbounds.language import tree
@@ -36,9 +37,7 @@ class Knowledge:
     data: tuple[Data, ...] = ()  # bound to `states`
     assumptions: tuple[Expression, ...] = ()  # resolved
     unordered: frozenset[str] = frozenset()  # labelled by data, in no declared order
-    undeclared: frozenset[str] = (
-        frozenset()
-    )  # whose states come from data, or are 0 and 1 by default
+    undeclared: frozenset[str] = frozenset()  # with states from data, or 0 and 1 by default
 
     def __eq__(self, other: object) -> bool:
         fields = ("graph", "states", "mechanisms", "data", "assumptions", "unordered")
@@ -68,9 +67,7 @@ class Knowledge:
 
     def assume(self, statements: Iterable[str]) -> Knowledge:
         """Return this knowledge with more assumptions."""
-        if isinstance(statements, str) or not isinstance(statements, Iterable):
-            statements = [statements]
-        added = tuple(read_statement(text, self.vocabulary) for text in statements)
+        added = tuple(read_statement(text, self.vocabulary) for text in several(statements))
         return replace(self, assumptions=self.assumptions + added)
 
     def with_data(self, tables: Sequence[Data]) -> Knowledge:

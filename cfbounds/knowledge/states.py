@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sized
+from itertools import islice
 
 import numpy as np
 
 from cfbounds import limits
 from cfbounds.errors import ModelError, listing, suggestion
 from cfbounds.language.tree import State
-from cfbounds.language.vocabulary import as_number, find_state
+from cfbounds.language.vocabulary import as_number, state_finder
 
 
 def as_state(name: str, value: object) -> State:
     """Return a plain number or label. True is 1 and False is 0."""
+    if type(value) is int and abs(value) < 1e300:
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
@@ -26,8 +29,9 @@ def make_states(name: str, values: Iterable[object]) -> tuple[State, ...]:
     """Check a list of states. They become numbers if all spell numbers, and labels otherwise."""
     if isinstance(values, str | set | frozenset | Mapping) or not isinstance(values, Iterable):
         raise ModelError(f"The states of {name} must be a list, not {values!r:.40}.")
-    if isinstance(values, Sized):
-        limits.check(len(values), limits.STATES, f"states of {name}")
+    if not isinstance(values, Sized):
+        values = list(islice(values, limits.STATES + 1))
+    limits.check(len(values), limits.STATES, f"states of {name}")
     given = [as_state(name, value) for value in values]
     numbers = [number for value in given if (number := as_number(value)) is not None]
     states = tuple(numbers) if len(numbers) == len(given) else tuple(map(str, given))
@@ -54,25 +58,16 @@ def states_seen(name: str, values: Iterable[object]) -> tuple[State, ...]:
     return make_states(name, sorted(number for number in numbers if number is not None))
 
 
-def position(name: str, states: tuple[State, ...], value: object) -> int:
-    """Return the position of a value among a variable's states, or raise `ModelError`."""
-    index = find_state(states, as_state(name, value))
-    if index is None:
-        raise ModelError(
-            f"{name} has no state {value!r}. Its states are {listing(states)}."
-            + suggestion(value, states)
-        )
-    return index
-
-
 def locator(name: str, states: tuple[State, ...]) -> Callable[[object], int]:
-    """Return `position` for one variable, in time that does not grow with its states."""
-    places = {state: index for index, state in enumerate(states)}
+    """Return a function from a value to its position among the states, or to a `ModelError`."""
+    find = state_finder(states)
 
     def locate(value: object) -> int:
-        state = as_state(name, value)
-        if (index := places.get(state)) is None and (number := as_number(state)) is not None:
-            index = places.get(number)
-        return position(name, states, state) if index is None else index
+        if (index := find(as_state(name, value))) is None:
+            raise ModelError(
+                f"{name} has no state {value!r}. Its states are {listing(states)}."
+                + suggestion(value, states)
+            )
+        return index
 
     return locate

@@ -24,6 +24,14 @@ def chancy_rows(table: np.ndarray) -> int:
     return int(np.count_nonzero(np.count_nonzero(table, axis=-1) > 1))
 
 
+def row_setting(
+    parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]], row: int
+) -> dict[str, State]:
+    """Return the parents' states in one row of a table. The last parent changes fastest."""
+    places = np.unravel_index(row, [len(states[parent]) for parent in parents])
+    return {parent: states[parent][place] for parent, place in zip(parents, places, strict=True)}
+
+
 def table_shape(
     name: str, parents: tuple[str, ...], states: Mapping[str, tuple[State, ...]]
 ) -> tuple[int, ...]:

@@ -50,6 +50,34 @@ def function_names(
     return [cut(text, width) for text in names] if width else names
 
 
+def behaviour(
+    name: str, responses: Sequence[tuple[Mapping[str, State], State]], states: States
+) -> str:
+    """Say, as a phrase that follows "units", what a variable is at some settings of its parents."""
+    first, result = responses[0]
+    varying = [p for p in first if any(setting[p] != first[p] for setting, _ in responses)]
+    held = _equalities(first, [p for p in first if p not in varying])
+    if not varying:
+        return f"have {quote(name)}={quote(result)}" + (held and f" if {held}")
+    cases = " and ".join(
+        f"{quote(name)}={quote(state)} if {_equalities(setting, varying)}"
+        for setting, state in responses
+    )
+    phrase, cause = f"have {cases}", varying[0]
+    inputs, outputs = [setting[cause] for setting, _ in responses], [s for _, s in responses]
+    if len(varying) == 1 and len(inputs) == len(states[cause]):
+        if len(set(outputs)) == 1:
+            phrase = f"have {quote(name)}={quote(result)} whatever {quote(cause)} is"
+        elif len(inputs) == 2 and set(outputs) == set(inputs):
+            manner = "same as" if outputs == inputs else "opposite of"
+            phrase = f"do the {manner} {quote(cause)} ({cases})"
+    return phrase + (held and f", when {held}")
+
+
+def _equalities(setting: Mapping[str, State], names: list[str]) -> str:
+    return ", ".join(f"{quote(name)}={quote(setting[name])}" for name in names)
+
+
 def _pieces(
     function: np.ndarray, own: tuple[State, ...], parents: Sequence[str], states: States
 ) -> Iterator[str]:

@@ -17,13 +17,26 @@ def text_table(rows: Rows) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def html_table(rows: Rows, *notes: str) -> str:
-    """Write a table whose first row is its header. No text is read as HTML or as mathematics."""
+def counted(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "2 variables"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
-    def line(row: Sequence[str], tag: str) -> str:
-        cells = (f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
-        return f"<tr>{''.join(cells)}</tr>"
 
-    table = line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:])
-    below = "".join(f"<p>{html.escape(note)}</p>" for note in notes)
-    return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{below}</div>'
+def html_text(tag: str, text: str) -> str:
+    """Write an element whose content is not read as HTML."""
+    return f'<{tag} style="text-align:left">{html.escape(text)}</{tag}>'
+
+
+def html_block(*elements: str) -> str:
+    """Join elements in a block where a notebook does not read `$` as mathematics."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(elements)}</div>'
+
+
+def html_table(rows: Rows, *notes: str, title: str = "") -> str:
+    """Write a table whose first row is its header, between a title and notes."""
+    lines = (
+        "<tr>" + "".join(html_text("td" if place else "th", cell) for cell in row) + "</tr>"
+        for place, row in enumerate(rows)
+    )
+    above, below = title and html_text("p", title), (html_text("p", note) for note in notes)
+    return html_block(above, "<table>", *lines, "</table>", *below)

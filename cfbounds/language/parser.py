@@ -75,6 +75,7 @@ class _Parser:
         self.text, self.term_names = text, term_names
         self.tokens = _tokens(text)[::-1]
         self.depth = 0
+        self.repeated = 0  # characters that chains of comparisons use twice, as b in a < b < c
 
     @property
     def next(self) -> _Token:
@@ -141,7 +142,12 @@ class _Parser:
         sides, operators = [left], []
         while self.next.kind in _COMPARISONS:
             operators.append(_COMPARISONS[self.tokens.pop().kind])
+            start = self.next.at + self.repeated
             sides.append(self.arithmetic(("+", "-")))
+            if self.next.kind in _COMPARISONS:
+                self.repeated += self.next.at + self.repeated - start
+                what = "characters in one expression, with its chained comparisons written out"
+                limits.check(len(self.text) + self.repeated, limits.TEXT_LENGTH, what)
         links = zip(operators, pairwise(sides), strict=True)
         chain = tuple(tree.Comparison(sign, a, b, at=a.at) for sign, (a, b) in links)
         return tree.conjunction(chain) if chain else left

@@ -4,7 +4,7 @@ In a resolved tree every `Variable` exists, every state is spelled as the model 
 `do(...)` has been rewritten as actions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
@@ -13,7 +13,7 @@ from cfbounds.language import tree
 from cfbounds.language.parser import fail, parse
 from cfbounds.language.printing import quote, show
 from cfbounds.language.tree import Constant, Expression, Variable
-from cfbounds.language.vocabulary import Vocabulary, find_state
+from cfbounds.language.vocabulary import Vocabulary, state_finder
 
 _TERMS = frozenset({"P(", "P[", "E(", "E[", "Var(", "Var["})
 _TRUTH = {"true": 1, "True": 1, "false": 0, "False": 0}
@@ -47,6 +47,16 @@ def read_statement(
     return tree.conjunction(tuple(parts))
 
 
+def read_events(text: str, vocabulary: Vocabulary) -> tuple[Expression, ...]:
+    """Read evidence: events about a unit, all of which hold."""
+    return tree.conjuncts(Resolver(text, vocabulary).event(parse(text)))
+
+
+def read_number(text: str, vocabulary: Vocabulary) -> Expression:
+    """Read something that has a numeric value for each unit."""
+    return Resolver(text, vocabulary).number(parse(text))
+
+
 class Resolver:
     """Resolves the parts of one text, each as the kind of thing that its place calls for."""
 
@@ -55,6 +65,7 @@ class Resolver:
     ) -> None:
         self.text, self.vocabulary, self.parameters = text, vocabulary, parameters or {}
         self.states = vocabulary.states
+        self.finders: dict[str, Callable[[tree.State], int | None]] = {}
 
     def fail(self, node: Expression, message: str) -> NoReturn:
         fail(self.text, node.at, message)
@@ -155,7 +166,7 @@ class Resolver:
         if isinstance(other, Constant):
             return other
         if not labelled:
-            return self.number(node)
+            return self.numeric(other)
         theirs = self.states[other.name] if isinstance(other, Variable) else ()
         ours = self.states[anchor.name]
         if theirs != ours and (ordering or not set(theirs) & set(ours)):
@@ -171,7 +182,9 @@ class Resolver:
             written = node.name
         else:
             return self.value(node)
-        if (index := find_state(states, written)) is not None:
+        if name not in self.finders:
+            self.finders[name] = state_finder(states)
+        if (index := self.finders[name](written)) is not None:
             return Constant(states[index], at=node.at)
         if not states or self.is_known(node):
             return self.value(node)
@@ -188,11 +201,14 @@ class Resolver:
         if isinstance(node, tree.Choice):
             then, otherwise = self.number(node.then), self.number(node.otherwise)
             return tree.Choice(then, self.event(node.condition), otherwise, at=node.at)
-        value = self.value(node)
+        return self.numeric(self.value(node))
+
+    def numeric(self, value: Expression) -> Expression:
+        """Refuse a resolved value that is a label."""
         if isinstance(value, Variable) and self.vocabulary.is_labelled(value.name):
             states = [quote(state) for state in self.states[value.name]]
             self.fail(
-                node,
+                value,
                 f"The states of {quote(value.name)} are labels ({listing(states)}), not numbers. "
                 f"Use an event such as {show(value)}={states[0]}.",
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 State = int | float | str
@@ -150,7 +150,11 @@ def conjunction(parts: tuple[Expression, ...]) -> Expression:
     return parts[0] if len(parts) == 1 else Logic("and", parts)
 
 
+def settings(action: Mapping[str, State]) -> tuple[Setting, ...]:
+    """Build the action that holds variables at constants."""
+    return tuple(Setting(name, Constant(value)) for name, value in action.items())
+
+
 def equals(name: str, state: State, action: dict[str, State] | None = None) -> Comparison:
     """Build the event `name(action) = state`."""
-    settings = tuple(Setting(cause, Constant(value)) for cause, value in (action or {}).items())
-    return Comparison("=", Variable(name, settings), Constant(state))
+    return Comparison("=", Variable(name, settings(action or {})), Constant(state))

@@ -11,6 +11,7 @@ from cfbounds.errors import QueryError
 from cfbounds.language import tree
 from cfbounds.language.printing import show
 from cfbounds.language.tree import Expression, State
+from cfbounds.language.vocabulary import state_finder
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -48,40 +49,59 @@ def tabulate(
 
     The arrays broadcast together. Events give 0.0 or 1.0, and labels give an array of objects.
     """
+    with np.errstate(all="ignore"):
+        result = np.asarray(_Units(positions, states).value(node))
+    if result.dtype != object and not np.isfinite(result).all():
+        raise QueryError(f"{show(node)} divides by zero or overflows for some states.")
+    return result
 
-    def value(part: Expression) -> Any:
+
+class _Units:
+    def __init__(
+        self,
+        positions: Mapping[tree.Variable, np.ndarray],
+        states: Mapping[str, tuple[State, ...]],
+    ) -> None:
+        self.positions, self.states = positions, states
+
+    def value(self, part: Expression) -> Any:
         match part:
             case tree.Constant(constant):
                 return np.array(constant, dtype=object if isinstance(constant, str) else float)
             case tree.Variable(name):
-                kind = object if isinstance(states[name][0], str) else float
-                return np.array(states[name], dtype=kind)[positions[part], ...]
+                kind = object if isinstance(self.states[name][0], str) else float
+                return np.array(self.states[name], dtype=kind)[self.positions[part], ...]
             case tree.Arithmetic():
                 # Rounding makes 0.1 + 0.2 = 0.3 true, as the person who wrote it expects.
-                exact = fold(part, value)
+                exact = fold(part, self.value)
                 rounded = np.round(exact, 12)
                 return np.where(np.abs(rounded - exact) <= 1e-14 * np.abs(exact), rounded, exact)
             case tree.Comparison(sign, left, right):
-                return compare(sign, left, right) * 1.0
+                return self.compare(sign, left, right) * 1.0
             case tree.Membership(left, options):
-                return reduce(np.logical_or, [compare("=", left, o) for o in options]) * 1.0
+                return self.member(self.value(left), options) * 1.0
             case tree.Logic("not", (operand,)):
-                return 1.0 - value(operand)
+                return 1.0 - self.value(operand)
             case tree.Logic(word, operands):
-                return reduce(np.minimum if word == "and" else np.maximum, map(value, operands))
+                join = np.minimum if word == "and" else np.maximum
+                return reduce(join, map(self.value, operands))
             case tree.Choice(then, condition, otherwise):
-                return np.where(value(condition) != 0, value(then), value(otherwise))
+                return np.where(self.value(condition) != 0, self.value(then), self.value(otherwise))
         raise TypeError(part)
 
-    def compare(sign: str, left: Expression, right: Expression) -> Any:
-        sides = [value(left), value(right)]
+    def compare(self, sign: str, left: Expression, right: Expression) -> Any:
+        sides = [self.value(left), self.value(right)]
         if sign not in ("=", "!=") and np.asarray(sides[0]).dtype == object:
             labelled = next(side for side in (left, right) if isinstance(side, tree.Variable))
-            sides = [np.vectorize(states[labelled.name].index)(side) for side in sides]
+            place = np.vectorize(state_finder(self.states[labelled.name]), otypes=[int])
+            sides = [place(side) for side in sides]
         return np.asarray(OPERATORS[sign](*sides))
 
-    with np.errstate(all="ignore"):
-        result = np.asarray(value(node))
-    if result.dtype != object and not np.isfinite(result).all():
-        raise QueryError(f"{show(node)} divides by zero or overflows for some states.")
-    return result
+    def member(self, left: Any, options: tuple[Expression, ...]) -> Any:
+        constants = [self.value(o).item() for o in options if isinstance(o, tree.Constant)]
+        if np.asarray(left).dtype == object:  # `isin` would compare each label with each option
+            found = np.vectorize(set(constants).__contains__, otypes=[bool])(left)
+        else:
+            found = np.isin(left, constants)
+        others = (left == self.value(o) for o in options if not isinstance(o, tree.Constant))
+        return reduce(np.logical_or, others, found)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cfbounds.language.tree import State
@@ -37,10 +37,19 @@ def as_number(value: State) -> int | float | None:
     return int(value) if value.is_integer() and abs(value) < 2**53 else float(value)
 
 
-def find_state(states: Sequence[State], value: State) -> int | None:
-    """Return the position of the state that a value means: `1`, `1.0` and `"1"` are one."""
-    if value in states:
-        return states.index(value)
-    if (number := as_number(value)) is None:
-        return None
-    return next((i for i, state in enumerate(states) if as_number(state) == number), None)
+def state_finder(states: Sequence[State]) -> Callable[[State], int | None]:
+    """Return a function from a value to the position of the state that it means, or to None.
+
+    `1`, `1.0` and `"1"` are one. The time of a call does not grow with the number of states.
+    """
+    places = {state: place for place, state in enumerate(states)}
+    numbers: dict[State | None, int] = {}
+
+    def find(value: State) -> int | None:
+        if value in places or (number := as_number(value)) is None:
+            return places.get(value)
+        if not numbers:
+            numbers.update((as_number(state), place) for state, place in reversed(places.items()))
+        return numbers.get(number)
+
+    return find

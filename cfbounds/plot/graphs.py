@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     import networkx as nx
     from matplotlib.axes import Axes
 
-MOST_NODES = 500
-MOST_EDGES = 2000
 
 _FONT = 9  # points
 _LINE = 0.17  # inches for a line of text
@@ -106,8 +104,8 @@ def _twin_box(node: str, marks: dict[str, Any]) -> _Box:
 def _draw(network: nx.DiGraph, boxes: dict[str, _Box], ax: Axes | None, title: str = "") -> Axes:
     """Draw in inches, and shrink the text and the lines alike if the axes are smaller than that."""
     require_matplotlib()
-    limits.check(len(network), MOST_NODES, "nodes in one picture")
-    limits.check(network.number_of_edges(), MOST_EDGES, "edges in one picture")
+    limits.check(len(network), limits.PICTURE_NODES, "nodes in one picture")
+    limits.check(network.number_of_edges(), limits.PICTURE_EDGES, "edges in one picture")
     layout = lay_out(network, {node: box.width for node, box in boxes.items()})
     tallest = max((box.height for box in boxes.values()), default=0)
     pitch = tallest + (0.45 if len(network) < 20 else 0.6)

@@ -27,7 +27,6 @@ _KINDS = {
     "study": ("#e08a1e", "study: widest result tried"),
     "observation": ("#5aa469", "observation: likeliest result"),
 }
-_ROWS = 1000
 
 
 def intervals(
@@ -37,7 +36,7 @@ def intervals(
     rows = [row for result in results for row in _labelled(result)]
     if not rows or (labels is not None and len(labels) != len(rows)):
         raise Error("Give at least one result to draw, and if there are labels, one for each.")
-    limits.check(len(rows), _ROWS, "intervals in one picture")
+    limits.check(len(rows), limits.PICTURE_ROWS, "intervals in one picture")
     names = [_wrap(name, 44) for name in ([name for name, _ in rows] if labels is None else labels)]
     ax = axes(ax, (8, _height(names)))
     found, places = [bounds for _, bounds in rows], np.arange(len(rows))

@@ -120,7 +120,7 @@ def compare_on_a_random_model(seed):
     rng = np.random.default_rng(seed)
     world = random_world(rng, 2 + seed % 2, (2, 2, 3), hidden=seed % 4 > 0, sparse=0.5)
     other = reweighted(rng, world)
-    query = random_query(rng, world, worlds=(2,), arithmetic=0)
+    query = random_query(rng, world, worlds=(2,))
     assume = [random_true_statement(rng, other, every_unit=1)] if seed % 3 == 0 else []
     try:
         formula = Model(**world.as_graph(world.table(), assume=assume)).formula(query, effort=0.02)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cfbounds import LimitError, ModelError, limits
-from cfbounds.knowledge.linear import make_system, system_from_matrix
+from cfbounds.knowledge.equations import make_system, system_from_matrix
 
 THREE = {"X": 0, "Y": 0, "Z": 0}
 

@@ -12,13 +12,8 @@ from scipy import sparse
 
 from cfbounds import limits
 from cfbounds.analysis.convex.believed import from_labels, from_model
-from cfbounds.analysis.response_functions import (
-    FUNCTIONS,
-    Functions,
-    require_fit,
-    require_linear,
-    require_one_cause,
-)
+from cfbounds.analysis.requirements import require_fit, require_linear, require_one_cause
+from cfbounds.analysis.response_functions import Functions
 from cfbounds.bounding.answers import TOLERANCE, start_clock
 from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.plan import Plan, Planner, Task
@@ -191,7 +186,7 @@ class ConvexProgram:
         knowledge = self._space.knowledge
         rows = {v: math.prod(knowledge.shape(knowledge.graph.parents[v])) for v in district}
         count = math.prod(len(knowledge.states[v]) ** min(n, 64) for v, n in rows.items())
-        limits.check(count, FUNCTIONS, f"response functions of {listing(district)} to list")
+        limits.check(count, limits.FUNCTIONS, f"response functions of {listing(district)} to list")
         return Functions(self._space.laws, [(v, r) for v, n in rows.items() for r in range(n)])
 
     def _rows(self) -> list[Constraint]:

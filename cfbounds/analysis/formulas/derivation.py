@@ -28,7 +28,6 @@ from cfbounds.inference.clock import Clock
 from cfbounds.language import tree
 from cfbounds.language.printing import show
 
-POINTS = 2**12
 _HULL = 400_000  # facets times points, which the time taken roughly follows
 _DENOMINATOR = 10**7
 
@@ -98,10 +97,14 @@ class Derivation:
                         limited.append(slack)
         table = np.column_stack([_tabulate(functions, forms), *limited])[possible]
         table = _distinct(table)
-        limits.check(len(table), POINTS, "kinds of response function for a formula")
+        limits.check(len(table), limits.FORMULA_KINDS, "kinds of response function for a formula")
         if limited and len(table):
             rows = np.vstack([np.eye(len(table), dtype=np.int64), table[:, len(forms) :].T])
-            limits.check(len(table), POINTS // 8, "response functions under population assumptions")
+            limits.check(
+                len(table),
+                limits.FORMULA_KINDS // 8,
+                "response functions under population assumptions",
+            )
             table = _distinct(product(self._rays(rows), table))
         if not len(table):
             raise Misfit

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cfbounds.analysis.formulas.derivation import Derivation
 from cfbounds.analysis.formulas.system import System, numbers, split_statements, term_key
 from cfbounds.analysis.formulas.terms import Inequality, Term, to_latex
-from cfbounds.analysis.response_functions import require_fit
+from cfbounds.analysis.requirements import require_fit
 from cfbounds.bounding.answers import start_clock
 from cfbounds.bounding.conflicts import infeasible
 from cfbounds.bounding.space.constraints import TOLERANCE, Misfit

@@ -13,12 +13,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from cfbounds import limits
-from cfbounds.analysis.response_functions import (
-    event_key,
-    outcomes_of,
-    require_linear,
-    require_one_cause,
-)
+from cfbounds.analysis.requirements import require_linear, require_one_cause
+from cfbounds.analysis.response_functions import event_key, outcomes_of
 from cfbounds.bounding.space.conditionals import Conditional, read_conditionals
 from cfbounds.bounding.space.constraints import Constraint, Misfit
 from cfbounds.bounding.space.expansion import expand
@@ -33,8 +29,6 @@ from cfbounds.knowledge.data import Data
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.language import tree
 from cfbounds.language.printing import show
-
-INPUTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +85,9 @@ class System:
                 if given not in self.givens and self._joins(given.polynomials):
                     require_linear(laws, given.polynomials, f"The input {show(given.terms[0])}")
                     self.givens.append(given)
-                    limits.check(self.size, INPUTS, "input probabilities for a formula")
+                    limits.check(
+                        self.size, limits.FORMULA_INPUTS, "input probabilities for a formula"
+                    )
             for row, source in rules:
                 if row not in self.constraints and self._joins([row.polynomial]):
                     require_linear(laws, [row.polynomial], source)

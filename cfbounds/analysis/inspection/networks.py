@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cfbounds import arguments
 from cfbounds.errors import LimitError, ModelError, listing, suggestion
 from cfbounds.formats.networks import network_tables
 from cfbounds.inference.clock import Clock, Timeout
@@ -37,15 +38,12 @@ def is_plain(knowledge: Knowledge) -> bool:
 
 def checked_space(model: Model) -> Space:
     """Return a space that holds every model that fits, or raise `InfeasibleError` if none does."""
-    from cfbounds.bounding.conflicts import infeasible
-    from cfbounds.bounding.space.constraints import Misfit
+    from cfbounds.analysis.requirements import require_fit
 
     problem, clock = model.problem, Clock(_SECONDS)
     try:
-        problem.attempt(lambda: problem.check(clock), clock)
+        require_fit(problem, clock)
         return problem.stages(clock)[0].space
-    except Misfit as misfit:
-        raise infeasible(problem.knowledge, misfit, clock) from None
     except Timeout:
         raise LimitError(f"Checking that a model fits took more than {_SECONDS:g} s.") from None
 
@@ -113,9 +111,7 @@ def _read_choice(knowledge: Knowledge, choice: object) -> dict[str, str]:
             )
     if isinstance(choice, str):
         return {name: choice for name in knowledge.states if name not in knowledge.mechanisms}
-    for name in choice:
-        if name not in knowledge.states:
-            raise ModelError(f"Unknown variable {name!r}.{suggestion(name, knowledge.states)}")
+    for name in arguments.variables(choice, knowledge.states, ModelError):
         if name in knowledge.mechanisms:
             raise ModelError(f"{name} has a mechanism. Use `to_network` to keep only its table.")
     return dict(choice)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cfbounds import limits
-from cfbounds.analysis import arguments
+from cfbounds import arguments, limits
 from cfbounds.analysis.inspection.networks import checked_space, fixed_laws, is_plain
 from cfbounds.errors import ModelError, NotIdentifiedError, QueryError, listing
 from cfbounds.inference.clock import Clock
@@ -19,12 +18,12 @@ from cfbounds.inference.scene import Payoff
 from cfbounds.knowledge.graph import Graph, unused
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.knowledge.mechanisms import Mechanism, order_preserving
-from cfbounds.knowledge.states import position
+from cfbounds.knowledge.states import locator
 from cfbounds.knowledge.tables import chancy_rows, frozen
 from cfbounds.knowledge.wording import function_names
 from cfbounds.language import tree
 from cfbounds.language.parser import parse
-from cfbounds.language.resolve import Resolver
+from cfbounds.language.resolve import Resolver, read_events
 from cfbounds.language.tree import State
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ def abduct(model: Model, evidence: Evidence, variables: str | Iterable[str] | No
     given, laws = _events(knowledge, evidence), fixed_laws(model)
     read = set().union(*(_ancestors(knowledge.graph, v) for e in given for v in tree.variables(e)))
     noisy = [name for name in knowledge.graph.sorted(read) if _is_noisy(laws, name)]
-    names = noisy if variables is None else arguments.variables(knowledge, variables)
+    names = noisy if variables is None else arguments.variables(variables, knowledge.states)
     priors = {name: _distinct(_mechanism(laws, name)) for name in names}
 
     parents, states, mechanisms = dict(laws.graph.parents), dict(laws.states), dict(laws.mechanisms)
@@ -143,9 +142,7 @@ def predict(model: Model, action: Mapping[str, State] | None, evidence: Evidence
     """Return the joint distribution of all the variables under an action, given evidence."""
     knowledge = model.knowledge
     held = _positions(knowledge, {} if action is None else action, "An action")
-    settings = tuple(
-        tree.Setting(v, tree.Constant(knowledge.states[v][i])) for v, i in held.items()
-    )
+    settings = tree.settings({name: knowledge.states[name][i] for name, i in held.items()})
     names = tuple(knowledge.states)
     targets = [tree.Variable(name, settings) for name in names]
     what = "cases in one distribution (ask about fewer variables with `joint`)"
@@ -244,8 +241,8 @@ def _positions(knowledge: Knowledge, given: object, what: str) -> dict[str, int]
         raise QueryError(f"{what} must map names to states, not {given!r:.40}.")
     try:
         return {
-            v: position(v, knowledge.states[v], given[v])
-            for v in arguments.variables(knowledge, given)
+            v: locator(v, knowledge.states[v])(given[v])
+            for v in arguments.variables(given, knowledge.states)
         }
     except ModelError as error:
         raise QueryError(str(error)) from None
@@ -253,6 +250,6 @@ def _positions(knowledge: Knowledge, given: object, what: str) -> dict[str, int]
 
 def _events(knowledge: Knowledge, evidence: Evidence) -> Payoff:
     if isinstance(evidence, str):
-        return tree.conjuncts(Resolver(evidence, knowledge.vocabulary).event(parse(evidence)))
+        return read_events(evidence, knowledge.vocabulary)
     seen = _positions(knowledge, {} if evidence is None else evidence, "Evidence that is not text")
     return tuple(tree.equals(name, knowledge.states[name][place]) for name, place in seen.items())

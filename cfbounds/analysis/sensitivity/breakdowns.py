@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cfbounds.analysis.arguments import number
 from cfbounds.analysis.results import Failure, Unfinished
 from cfbounds.analysis.running import Reporter
+from cfbounds.arguments import number
 from cfbounds.bounding.result import Bounds, show_interval
 from cfbounds.errors import QueryError
+from cfbounds.language.layout import html_block, html_text
 
 if TYPE_CHECKING:
     from cfbounds.analysis.sensitivity.sweeps import Sweep
@@ -142,7 +142,7 @@ class Breakdown:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        return html_block(html_text("pre", str(self)))
 
     def _proves(self, bounds: Bounds) -> bool:
         return self.conclusion.covers(bounds.lower, bounds.upper)

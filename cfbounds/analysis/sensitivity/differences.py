@@ -7,8 +7,6 @@ import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-import numpy as np
-
 from cfbounds.analysis.tabular import Record, Table
 from cfbounds.bounding.plan import Planner
 from cfbounds.bounding.problem import Problem
@@ -21,8 +19,10 @@ from cfbounds.inference.laws import District, Laws
 from cfbounds.inference.point import point_value
 from cfbounds.inference.scene import as_means
 from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.tables import row_setting
+from cfbounds.knowledge.wording import behaviour
 from cfbounds.language import tree
-from cfbounds.language.printing import quote, show
+from cfbounds.language.printing import show
 
 _TRIED = 100  # kinds of unit compared in each district
 _SHOWN = 4
@@ -70,11 +70,10 @@ def find_differences(
         for kinds in _kinds(problem, query, clock).values() if witnesses else ():
             found = []
             for pattern in list(kinds)[:: math.ceil(len(kinds) / _TRIED)]:
-                events = [_event(knowledge, *part) for part in pattern]
-                term = tree.Term("P", tree.conjunction(tuple(events)))
+                units, term = _describe(knowledge, pattern)
                 low, high = (point_value(laws, term, clock) for laws in witnesses)
                 if abs(high - low) > 1e-6:
-                    found.append(Difference(_words(knowledge, pattern), low, high, show(term)))
+                    found.append(Difference(units, low, high, show(term)))
             rows += sorted(found, key=lambda row: -round(abs(row.upper - row.lower), 9))[:_SHOWN]
     return Differences(
         tuple(rows), "How the witnesses of the two bounds differ, in shares of units:"
@@ -102,51 +101,12 @@ def _kinds(problem: Problem, query: tree.Expression, clock: Clock) -> dict[Distr
     return found
 
 
-def _setting(knowledge: Knowledge, name: str, row: int) -> dict[str, tree.State]:
-    parents = knowledge.graph.parents[name]
-    places = np.unravel_index(row, knowledge.shape(parents))
-    return {p: knowledge.states[p][place] for p, place in zip(parents, places, strict=True)}
-
-
-def _event(knowledge: Knowledge, outcome: tuple[str, int], state: int) -> tree.Expression:
-    name, row = outcome
-    return tree.equals(name, knowledge.states[name][state], _setting(knowledge, name, row))
-
-
-def _words(knowledge: Knowledge, pattern: Pattern) -> str:
-    """Say what the units of a pattern do, as a phrase that follows "units"."""
-    phrases = []
+def _describe(knowledge: Knowledge, pattern: Pattern) -> tuple[str, tree.Term]:
+    """Return what the units of a pattern do, in words, and the term for their share."""
+    phrases, events, states = [], [], knowledge.states
     for name, parts in itertools.groupby(pattern, key=lambda part: part[0][0]):
-        responses = [
-            (_setting(knowledge, name, row), knowledge.states[name][state])
-            for (_, row), state in parts
-        ]
-        phrases.append(_response(knowledge, name, responses))
-    return "; and ".join(phrases)
-
-
-def _response(
-    knowledge: Knowledge, name: str, responses: list[tuple[dict[str, tree.State], tree.State]]
-) -> str:
-    parents, (first, result) = knowledge.graph.parents[name], responses[0]
-    varying = [p for p in parents if any(setting[p] != first[p] for setting, _ in responses)]
-    held = _equalities(first, [p for p in parents if p not in varying])
-    if not varying:
-        return f"have {quote(name)}={quote(result)}" + (held and f" if {held}")
-    cases = " and ".join(
-        f"{quote(name)}={quote(state)} if {_equalities(setting, varying)}"
-        for setting, state in responses
-    )
-    phrase, cause = f"have {cases}", varying[0]
-    inputs, outputs = [setting[cause] for setting, _ in responses], [s for _, s in responses]
-    if len(varying) == 1 and len(inputs) == len(knowledge.states[cause]):
-        if len(set(outputs)) == 1:
-            phrase = f"have {quote(name)}={quote(result)} whatever {quote(cause)} is"
-        elif len(inputs) == 2 and set(outputs) == set(inputs):
-            manner = "same as" if outputs == inputs else "opposite of"
-            phrase = f"do the {manner} {quote(cause)} ({cases})"
-    return phrase + (held and f", when {held}")
-
-
-def _equalities(setting: dict[str, tree.State], names: list[str]) -> str:
-    return ", ".join(f"{quote(name)}={quote(setting[name])}" for name in names)
+        parents = knowledge.graph.parents[name]
+        responses = [(row_setting(parents, states, row), states[name][i]) for (_, row), i in parts]
+        phrases.append(behaviour(name, responses, states))
+        events += [tree.equals(name, state, setting) for setting, state in responses]
+    return "; and ".join(phrases), tree.Term("P", tree.conjunction(tuple(events)))

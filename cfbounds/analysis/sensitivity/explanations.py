@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +22,7 @@ from cfbounds.bounding.result import Bounds
 from cfbounds.bounding.solving import Interrupted
 from cfbounds.errors import listing
 from cfbounds.inference.clock import Clock
+from cfbounds.language.layout import html_block, html_text
 from cfbounds.language.printing import quote, show
 from cfbounds.language.resolve import read_query
 
@@ -62,9 +62,8 @@ class Explanation:
         return str(self)
 
     def _repr_html_(self) -> str:
-        tables = "".join(table._repr_html_() for table in self._tables())
-        body = f"{self.bounds._repr_html_()}<p>{html.escape(self._summary())}</p>{tables}"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        tables = (table._repr_html_() for table in self._tables())
+        return html_block(self.bounds._repr_html_(), html_text("p", self._summary()), *tables)
 
     def _tables(self) -> list[Table]:
         return [table for name in _TABLES if (table := getattr(self, name))]

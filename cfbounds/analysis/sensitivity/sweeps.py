@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cfbounds.analysis import arguments
+from cfbounds import arguments, limits
 from cfbounds.analysis.results import Results, Unfinished
 from cfbounds.analysis.running import Job, Reporter, Settings, guarded, run, solve_jobs
 from cfbounds.analysis.sensitivity.breakdowns import Breakdown, Conclusion, find_breakdown
@@ -87,7 +89,7 @@ def sweep(
     is for each point. `executor` is any `concurrent.futures` executor, and `progress` is called
     with the number of points done and their total.
     """
-    knowledge, axes = model.knowledge, arguments.axes(over)
+    knowledge, axes = model.knowledge, _axes(over)
     parsed = read_query(query, knowledge.vocabulary)
     # Each parameter is read as a constant that holds its own name, for `_at` to replace.
     template = read_statement(statement, knowledge.vocabulary, {name: name for name in axes})  # type: ignore[misc]
@@ -119,12 +121,15 @@ def sweep_tables(
     `tables` names the variables whose tables move, by default all. A table may come from a
     network, from data, or from statements such as `P(B=1 | A=1) = 0.9`.
     """
-    knowledge, axes = model.knowledge, arguments.axes({"by": by})
+    knowledge, axes = model.knowledge, _axes({"by": by})
     if min(axes["by"]) < 0:
         raise QueryError(f"An entry cannot move by a negative amount, such as {min(axes['by']):g}.")
     parsed = read_query(query, knowledge.vocabulary)
     settings = Settings(model.of, time_limit, tolerance)
-    names, inputs = arguments.variables(knowledge, tables), Inputs.of(knowledge, time_limit)
+    names = knowledge.graph.order
+    if tables is not None:
+        names = arguments.variables(tables, knowledge.states)
+    inputs = Inputs.of(knowledge, time_limit)
     tabled = inputs.tabled
     if not tabled.intersection(names) or (tables is not None and not tabled.issuperset(names)):
         lacking = listing(name for name in names if name not in tabled) or "an empty list"
@@ -161,7 +166,7 @@ def breakdown(
     `over` gives the parameter's range as in `{"t": (0, 1)}`, starting from the end at which the
     conclusion is expected to hold. More than two values are tried in the order given.
     """
-    conclusion, axes = Conclusion(above, below, precision), arguments.axes(over)
+    conclusion, axes = Conclusion(above, below, precision), _axes(over)
     values = axes[name := conclusion.check(axes)]
     scan = {name: np.linspace(values[0], values[1], _SCAN) if len(values) == 2 else values}
     try:
@@ -233,3 +238,21 @@ def _under_tables(
         moved = inputs.widened(names, point["by"])
         job = Job(moved.knowledge, query, moved.conditionals)
         yield from solve_jobs(settings, [job if point["by"] else Job(inputs.knowledge, query)])
+
+
+def _axes(over: Mapping[str, Iterable[float]]) -> dict[str, tuple[float, ...]]:
+    """Check the values of a sweep's one or two parameters."""
+    if not isinstance(over, Mapping) or len(over) not in (1, 2):
+        raise QueryError("A sweep is over one or two parameters, as in over={'t': [0, 0.1]}.")
+    found = {}
+    for name, values in over.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise QueryError(f"The values of {name} must be a list, not {values!r:.40}.")
+        found[name] = tuple(
+            arguments.number(value, f"A value of {name}")
+            for value in islice(values, limits.SWEEP_POINTS + 1)
+        )
+        if not found[name]:
+            raise QueryError(f"The parameter {name} has no values.")
+    limits.check(math.prod(map(len, found.values())), limits.SWEEP_POINTS, "points in one sweep")
+    return found

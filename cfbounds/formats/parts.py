@@ -1,11 +1,11 @@
 """The parts of a model as Python callers pass them: one or several, and sometimes by mistake."""
 
 import os
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from cfbounds import formats
+from cfbounds.arguments import several
 from cfbounds.errors import ModelError, QueryError
 from cfbounds.formats.datasets import read_data
 from cfbounds.formats.files import suffix
@@ -20,7 +20,7 @@ def drawing(graph: object, latent: object) -> Drawing:
     if isinstance(graph, os.PathLike) or (is_name and suffix(Path(str(graph))) in formats.READERS):
         raise ModelError(f"{str(graph)!r:.200} is a file, not a graph. Open it with cfbounds.load.")
     found = Drawing() if graph is None else read_drawing(graph)
-    names = _several(latent)
+    names = several(latent)
     for name in names:
         if not isinstance(name, str):
             raise ModelError(f"`latent` must be a name or a list of names, not {latent!r:.40}.")
@@ -29,7 +29,7 @@ def drawing(graph: object, latent: object) -> Drawing:
 
 def statements(*given: object) -> list[str]:
     """Collect statements, and lists of them."""
-    texts = [text for part in given for text in _several(part)]
+    texts = [text for part in given for text in several(part)]
     for text in texts:
         if not isinstance(text, str):
             raise QueryError(f"An assumption is text such as 'X(Z=1) >= X(Z=0)', not {text!r:.40}.")
@@ -43,9 +43,3 @@ def tables(*given: object) -> list[Data]:
     )
     sources = [source for part in lists for source in part]
     return [source if isinstance(source, Data) else read_data(source) for source in sources]
-
-
-def _several(given: object) -> list:
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
-        return list(given)
-    return [] if given is None else [given]
