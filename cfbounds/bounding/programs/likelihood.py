@@ -39,7 +39,7 @@ class Fit(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        """The chance of a misfit this large, given which constraints bind (Cox and Shi, 2023)."""
+        """The chance of a misfit this large, given which constraints bind."""
         return float(special.chdtrc(max(self.freedom, 1), self.deviance))
 
     def __str__(self) -> str:

@@ -1,0 +1,69 @@
+"""The search for sharp bounds, on networks where the outer sweep alone is too wide."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from cfbounds import Model
+from cfbounds.bounding.plan import Planner
+from cfbounds.bounding.solvers.branching import BranchAndBound
+from cfbounds.bounding.twosided.flows import Flows
+from cfbounds.inference.clock import Clock
+from cfbounds.inference.scene import as_means
+from cfbounds.language.resolve import read_query
+from tests.bounding.checks import assert_witnesses_are_real, for_seeds
+
+GRAPHS = ("X -> {A B} -> Y", "X -> A -> B -> Y; A -> Y", "X -> A -> Y; B -> {A Y}")
+QUERIES = (
+    "P(Y(X=1)=1 | X=0, Y=0)",
+    "P(Y(X=1) > Y(X=0))",
+    "P(Y(X=1)=1, Y(A=0)=0 | X=0, Y=0)",
+    "2*P(Y(X=1)=1, Y(X=0)=0) - P(Y(X=1) = Y(X=0), A(X=1)=1)",
+)
+
+
+def random_network(rng):
+    graph = GRAPHS[rng.integers(len(GRAPHS))]
+    sizes = {"X": 2, **dict(zip("ABY", rng.choice([2, 2, 3], 3).tolist(), strict=True))}
+    tables = {
+        name: rng.dirichlet(np.ones(sizes[name]), [sizes[parent] for parent in parents])
+        for name, parents in Model(graph).parents.items()
+    }
+    assume = "P(A(X=1) < A(X=0)) <= 0.95" if rng.random() < 0.25 else ()
+    return Model(graph, tables=tables, assume=assume), QUERIES[rng.integers(len(QUERIES))]
+
+
+@for_seeds(20)
+def test_branch_and_bound_never_passes_below_a_witness(rng):
+    """The floor is set under a value that is attained, so a wrong cut would show."""
+    model, query = random_network(rng)
+    found = model.bounds(query, time_limit=0.25)
+    if not found.witnesses:
+        return
+    assert_witnesses_are_real(model, found)
+    clock = Clock()
+    space = model.problem.stages(clock)[0].space
+    quantity = as_means(read_query(query, model.knowledge.vocabulary), space.laws)
+    solver = Planner(space, quantity, clock).task().solver
+    for sign, attained in zip((-1, 1), found.attained, strict=True):
+        flows = Flows(solver.chain, sign * solver.quantities[0], 1e-8, 5000)
+        search = BranchAndBound(
+            flows.program, flows.costs, clock, lambda *at, f=flows: f.cuts(*at, solver.start)
+        )
+        reached = sign * (attained - solver.constants[0])
+        search.floor = reached - 1e-5
+        assert min(bound for bound, _ in itertools.islice(search.run(), 12)) >= reached - 1e-9
+
+
+def test_a_diamond_closes_below_the_outer_sweep():
+    rng = np.random.default_rng(3)
+    shapes = {"A": (2,), "B": (2,), "Y": (2, 2)}
+    tables = {name: rng.dirichlet([1, 1], shape) for name, shape in shapes.items()}
+    uppers = []
+    found = Model(GRAPHS[0], tables=tables).bounds(
+        QUERIES[0], time_limit=60, progress=lambda proven, _: uppers.append(proven[1])
+    )
+    assert found.sharp
+    assert found.upper < max(upper for upper in uppers if upper < 1) - 1e-3
+    assert found.upper == pytest.approx(found.attained[1], abs=1e-6)
