@@ -17,7 +17,8 @@ from cfbounds.language.vocabulary import as_number
 
 MISSING = -1
 _ABSENT = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
-_STRAY = re.compile(r"[-?.* ]*|#.*[!?]|[-+]?inf(inity)?")  # placeholders and failed formulas
+# Placeholders, failed formulas and guesses.
+_STRAY = re.compile(r"[-?.* ]*|#.*[!?]|[-+]?inf(inity)?|(about|approx\.?|~) ?[\d.]+|[\d.]+ ?\?")
 
 
 class Absent(str):

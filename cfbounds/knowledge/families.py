@@ -18,7 +18,7 @@ from cfbounds.language.tree import State
 class Family(Mechanism):
     """A mechanism whose functions are listed only when asked for.
 
-    One world needs only the table, so a family too large to list is still of use there.
+    One world needs only the table, so a family too large to list is still of use.
     """
 
     name: str

@@ -78,6 +78,7 @@ def test_packed_file(tmp_path):
         (CLEAN.replace(",", ";") + "1;mild;1.200\n", "Line 5.*thousands"),
         (CLEAN + "Total,,12\n", "row of totals"),
         (CLEAN + "?,mild,1\n", "among numbers"),
+        (CLEAN + "about 1,mild,1\n", "among numbers"),
         (CLEAN + "#DIV/0!,mild,1\n", "among numbers"),
         (CLEAN + "1,mild\n", "Line 5 has 2 cells"),
         ('X,Y,n,note\n0,0,1,"a\n1,1,1,b', "Line 2 opens a quote"),
