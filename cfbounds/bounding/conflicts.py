@@ -44,7 +44,14 @@ def _describe(knowledge: Knowledge, source: Source) -> str:
     kind, key = source
     if isinstance(key, str):
         return f"the table of {key}"
-    return knowledge.data[key].source if kind == "data" else show(knowledge.assumptions[key])
+    if kind == "assumptions":
+        return show(knowledge.assumptions[key])
+    name = knowledge.data[key].source
+    return (
+        name
+        if sum(data.source == name for data in knowledge.data) == 1
+        else f"{name}, table {key + 1}"
+    )
 
 
 class _Search:

@@ -166,7 +166,7 @@ class Problem:
         if fit.p_value < LEVEL:
             raise Misfit(f"{misfit} Sampling error does not explain it ({fit}).".strip())
         self._conditionals, self._stages, self.is_fitted = [*stated, *fit.conditionals], None, True
-        if fit.deviance > 1e-9:
+        if fit.statistic > 1e-9:
             self.notes = (
                 f"The counts fit no model exactly, but are within sampling error ({fit}). "
                 "The most likely distribution that fits"

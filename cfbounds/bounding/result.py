@@ -87,6 +87,10 @@ class Bounds:
         if self.confidence is not None and self.confidence_interval is not None:
             lines[f"{100 * self.confidence:g}% interval"] = show_interval(*self.confidence_interval)
         ending = "" if self.stopped == "finished" else f", stopped: {self.stopped}"
+        if not ending and not self.sharp and math.isfinite(self.width):
+            ending = (
+                ", a longer time limit may help" if self.plan.exact else ", cannot close the gap"
+            )
         lines["method"] = f"{self.plan.method}, {self.seconds:.2g} s{ending}"
         return lines | ({"note": " ".join(self.notes)} if self.notes else {})
 

@@ -26,7 +26,8 @@ from cfbounds.inference.clock import Clock
 from cfbounds.knowledge.graph import connected
 
 LEVEL = 0.01
-_CURVED = 1500
+_CURVED = 1500  # unknowns
+_POSITIVE = 1e-5  # the conic solver leaves less than this where the fit is 0
 
 
 class Fit(NamedTuple):
@@ -34,17 +35,17 @@ class Fit(NamedTuple):
 
     conditionals: list[Conditional]
     priors: Priors
-    deviance: float
+    statistic: float
     freedom: int
 
     @property
     def p_value(self) -> float:
         """The chance of a misfit this large, given which constraints bind."""
-        return float(special.chdtrc(max(self.freedom, 1), self.deviance))
+        return float(special.chdtrc(max(self.freedom, 1), self.statistic))
 
     def __str__(self) -> str:
         return (
-            f"likelihood ratio {self.deviance:.3g} on {max(self.freedom, 1)} degrees of freedom, "
+            f"chi-square {self.statistic:.3g} on {max(self.freedom, 1)} degrees of freedom, "
             f"p = {self.p_value:.2g}"
         )
 
@@ -73,7 +74,7 @@ def fit_counts(space: Space, sampled: Sequence[Conditional], clock: Clock) -> Fi
         links.append([conditional, *{space.district(pattern) for pattern in unknowns}])  # type: ignore[list-item]
     moved = {conditional: conditional for conditional in sampled}
     priors: Priors = {}
-    deviance, freedom = 0.0, 0
+    deviance, pearson, freedom = 0.0, 0.0, 0
     for group in connected(links):
         members = [item for item in group if isinstance(item, Conditional)]
         hard = [c for p in space.components if p.districts[0] in group for c in p.constraints]
@@ -84,14 +85,22 @@ def fit_counts(space: Space, sampled: Sequence[Conditional], clock: Clock) -> Fi
         share, expected = values[0], values[1] * values[2] / np.maximum(values[3], 1e-300)
         units = np.array([cell.units for cell in own])
         deviance += 2 * float(units @ special.kl_div(np.maximum(share, 0), expected + 1e-300))
+        # A setting of n units gives n / (n - 1) times too much, which adds up in a sparse table.
+        damping = 1 - 1 / np.maximum(units * values[1], 2)
+        pearson += float(
+            (units * damping) @ ((share - expected) ** 2 / np.maximum(expected, 1e-12))
+        )
         settings = {(cell.conditional, cell.place[: len(cell.conditional.given)]) for cell in own}
-        freedom += max(int((expected > 1e-9).sum()) - len(settings) - dimensions, 0)
+        freedom += max(
+            int((values[2] > _POSITIVE * values[3]).sum()) - len(settings) - dimensions, 0
+        )
         priors |= found
         counts = {c: np.array(c.counts, dtype=float) for c in members}
         for cell, change in zip(own, units * (expected - share), strict=True):
             counts[cell.conditional][cell.place] += change
         moved |= {c: c.with_counts(counts[c]) for c in members}
-    return Fit(list(moved.values()), priors, deviance, freedom)
+    # Both follow the same law in large cells, and each runs too high in its own kind of sparse one.
+    return Fit(list(moved.values()), priors, min(deviance, pearson), freedom)
 
 
 def _cells(space: Space, sampled: Sequence[Conditional]) -> dict[Conditional, list[_Cell]]:
@@ -264,7 +273,7 @@ def _face_dimension(lifted: Lifted, point: np.ndarray) -> int:
     program = lifted.bilinear
     reached = program.matrix @ point
     binding = np.minimum(reached - program.low, program.high - reached) < 1e-6
-    moving = (point > 1e-7) | (np.arange(lifted.size) >= lifted.columns)
+    moving = (point > _POSITIVE) | (np.arange(lifted.size) >= lifted.columns)
     fixed = sparse.vstack([program.matrix[binding], program.tangents(point)[0]], "csr")[:, moving]
     slopes = _linearise(lifted, point)[2]
     both = sparse.vstack([fixed, sparse.csr_array(slopes[1] - slopes[0])[:, moving]])

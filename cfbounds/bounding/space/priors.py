@@ -92,9 +92,11 @@ def specify(space: Space, priors: Priors, only: set[str] | None = None) -> Knowl
     free = (name for name in graph.order if name not in mechanisms and (not only or name in only))
     for district in dict.fromkeys(map(space.laws.district, free)):
         prior = complete(space, district, priors.get(district))
-        used = prior.weights > 0
+        # Rounding leaves slivers, which are dropped unless the table has entries as small.
+        low = space.row_ranges(district[0])[0]
+        used = prior.weights > (0 if ((low > 0) & (low < 1e-9)).any() else 1e-15)
         functions, kind = np.unique(prior.states[used], axis=0, return_inverse=True)
-        weights = frozen(np.bincount(kind.ravel(), prior.weights[used]) / prior.weights.sum())
+        weights = frozen(np.bincount(kind.ravel(), prior.weights[used]) / prior.weights[used].sum())
         cause = causes.get(district)
         if cause:
             parents[cause], states[cause] = (), tuple(range(len(weights)))
