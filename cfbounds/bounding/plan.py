@@ -126,7 +126,7 @@ class Planner:
         return expand(self.space.laws, self.quantity, self.clock)
 
     def _fixed(self, mean: Mean) -> float | None:
-        scene = self.scenes[mean] = Scene(self.space.laws, mean.given, [mean.payoff])
+        scene = self.scenes[mean] = Scene(self.space.laws, mean.given, [mean.payoff], self.clock)
         network, selector = scene.network([mean.payoff])
         with suppress(LimitError):
             if scene.cancels:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cfbounds.bounding.plan import Plan
+from cfbounds.language.layout import html_block, html_text
 
 if TYPE_CHECKING:
     from cfbounds.model import Model
@@ -104,12 +104,11 @@ class Bounds:
         return f"<Bounds {self.query} in {show_interval(self.lower, self.upper)}, {state}>"
 
     def _repr_html_(self) -> str:
+        lines = self.details().items()
         rows = "".join(
-            f'<tr><th>{key}</th><td style="text-align:left">{html.escape(text)}</td></tr>'
-            for key, text in self.details().items()
+            f"<tr>{html_text('th', key)}{html_text('td', text)}</tr>" for key, text in lines
         )
-        body = f"<code>{html.escape(self.query)}</code><table>{rows}</table>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+        return html_block(html_text("code", self.query), f"<table>{rows}</table>")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "witnesses": self.witnesses, "_witnesses": tuple}

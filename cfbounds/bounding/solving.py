@@ -126,7 +126,8 @@ class Solving:
         if task.is_wide and stage.proves:
             yield from self._by_parts(stage.space, planner, is_last=task.solver is None)
         if task.solver is not None:
-            with closing(race(task, standing, self.tolerance, until, stage.proves)) as running:
+            running = race(task, standing, self.tolerance, until, stage.proves)
+            with suppress(LimitError), closing(running):  # what was proven until then stands
                 for _ in running:
                     self._decided |= rest_fits and bool(standing.points)
                     yield
@@ -211,7 +212,9 @@ class Solving:
                 whole = stage.baseline(grace) if task.covers else baseline
                 if whole is not None:
                     found.append(make_witness(planner, self.query, whole, dict, None, grace))
-            for point, sign in {standing.points[s]: s for s in SIGNS if standing.points}.items():
+            for point, sign in {
+                standing.points[s]: s for s in SIGNS if s in standing.points
+            }.items():
                 value = sign * standing.values[sign]
                 found.append(make_witness(planner, self.query, baseline, point, value, grace))
         real = sorted(filter(None, found), key=lambda witness: witness[0])

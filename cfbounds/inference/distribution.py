@@ -22,7 +22,6 @@ from cfbounds.language.tree import State
 if TYPE_CHECKING:
     import pandas as pd
 
-MOST_CELLS = 2**20
 _SHOWN = 20
 
 
@@ -103,7 +102,7 @@ def joint_distribution(
         )
     sources = [scene.worlds.find(target) for target in targets]
     scope = network.open(sources)
-    limits.check(math.prod(network.shape(scope)), MOST_CELLS, what)
+    limits.check(math.prod(network.shape(scope)), limits.CASES, what)
     logs = eliminate(network.known, scope).ravel()
     if logs.max() == -np.inf:
         raise ImpossibleEvidence.of(given)

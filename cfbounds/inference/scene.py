@@ -48,6 +48,12 @@ class Mean(Expression):
 
 def as_means(node: Expression, laws: Laws) -> Expression:
     """Rewrite each term as arithmetic on `Mean`s. Sums are split, since each part sees less."""
+    if (
+        isinstance(node, tree.Constant)
+        and node.value
+        and not 1e-30 <= abs(float(node.value)) <= 1e30
+    ):
+        raise QueryError(f"The number {node.value} is too extreme: rescale the query.")
     if not isinstance(node, tree.Term):
         return tree.map_children(node, lambda child: as_means(child, laws))
     body = node.body
@@ -93,7 +99,7 @@ def means(node: Expression) -> list[Mean]:
 
 
 def _constant(node: Expression, laws: Laws) -> Expression:
-    return tree.Constant(float(tabulate(node, {}, laws.states)))
+    return as_means(tree.Constant(float(tabulate(node, {}, laws.states))), laws)
 
 
 class Scene:
@@ -103,8 +109,10 @@ class Scene:
     cancels, even where its own probability is unknown. It is left out of `network`.
     """
 
-    def __init__(self, laws: Laws, given: Payoff, payoffs: Sequence[Payoff]) -> None:
-        self.worlds, self.given = Worlds(laws), given
+    def __init__(
+        self, laws: Laws, given: Payoff, payoffs: Sequence[Payoff], clock: Clock | None = None
+    ) -> None:
+        self.worlds, self.given, self.clock = Worlds(laws), given, clock or Clock()
         self._observed: list[int] = []
         self._evidence: dict[Expression, list[int]] = {}
         read = {event: tree.variables(event) for event in given}
@@ -127,6 +135,7 @@ class Scene:
         The sums are the means times one common factor, which the empty payoff sums to.
         With `whole`, that factor is the probability of all the evidence.
         """
+        self.clock.check()
         shared = set(payoffs[0]).intersection(*payoffs[1:])
         narrowed: dict[int, tuple[int, ...]] = {}
         weights: list[tuple[int | None, Expression]] = []
@@ -166,6 +175,7 @@ class Scene:
         return min(math.exp(part - total), 1.0)
 
     def _nodes(self, expression: Expression) -> list[int]:
+        self.clock.check()
         sources = (self.worlds.settled(self.worlds.find(v)) for v in tree.variables(expression))
         return [source for source in sources if source >= 0]
 

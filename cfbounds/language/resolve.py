@@ -158,7 +158,7 @@ class Resolver:
             self.fail(
                 anchor,
                 f"The states of {quote(anchor.name)} come from data and have no order. "
-                "List them, from low to high, under [states].",
+                "List them, from low to high, in `states`.",
             )
         if isinstance(node, Constant) and ordering and not labelled:
             return node

@@ -103,3 +103,25 @@ def test_printed_intervals_round_outwards():
 def test_bad_settings_are_refused(setting):
     with pytest.raises(QueryError, match="positive number"):
         diamond().bounds(QUERY, **setting)
+
+
+@pytest.mark.parametrize(
+    ("model", "query"),
+    [
+        (Model("{" + " ".join(f"V{i}" for i in range(100)) + "} -> Y"), "P(Y=1)"),
+        (Model("A -> B", states={"A": range(100_000), "B": range(100_000)}), "P(B(A=1)=1 | B=0)"),
+        (
+            Model("A -> B", tables={"A": np.full(200, 0.005), "B": np.full((200, 2), 0.5)}),
+            "P(" + ", ".join(f"B(A={state})=1" for state in range(200)) + ")",
+        ),
+    ],
+)
+def test_problems_too_large_to_solve_still_get_valid_bounds(model, query):
+    found = model.bounds(query, time_limit=0.3)
+    assert_contains(found, 0)
+    assert_contains(found, 0.5)
+
+
+def test_extreme_constants_are_refused():
+    with pytest.raises(QueryError, match="rescale"):
+        diamond().bounds("P(Y=1) * 1e308")

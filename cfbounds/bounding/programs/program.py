@@ -25,6 +25,7 @@ from cfbounds.inference.laws import District
 from cfbounds.language import tree
 from cfbounds.language.printing import show
 
+_STATES = 2**16  # of all the outcomes together
 _WHOLE_CELLS = 2**15
 
 
@@ -56,6 +57,7 @@ class Program:
             constraints += [c for part in components for c in part.constraints if c not in extra]
         self.patterns = _patterns(objectives, constraints)
         self.outcomes: list[Outcome] = sorted({o for pattern in self.patterns for o, _ in pattern})
+        limits.check(sum(map(space.size, self.outcomes)), _STATES, "states in one program")
         ranges = list(space.table_constraints(self.outcomes))
         self.patterns |= _patterns((), ranges)
         self.rows: list[Constraint] = []

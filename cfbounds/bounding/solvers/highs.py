@@ -124,12 +124,6 @@ class LinearProgram:
         self._highs.changeRowBounds(row, low, high)
         self._primal = False
 
-    def limit_column(self, column: int, least: float, most: float) -> None:
-        """Change the limits of one column."""
-        self.least[column], self.most[column] = least, most
-        self._highs.changeColBounds(column, least, most)
-        self._primal = False
-
     def maximize(self, costs: np.ndarray) -> Answer:
         """Solve from the last basis. If HiGHS fails, try once more from scratch."""
         highs, status = self._highs, highspy.HighsModelStatus

@@ -11,6 +11,7 @@ import numpy as np
 
 from cfbounds import limits
 from cfbounds.bounding.space.constraints import Misfit
+from cfbounds.bounding.space.polynomials import MONOMIALS
 from cfbounds.inference.laws import District
 from cfbounds.knowledge.data import MISSING, Data
 from cfbounds.knowledge.graph import Graph
@@ -148,9 +149,8 @@ def _read(knowledge: Knowledge, data: Data) -> Iterator[Conditional]:
     for outcomes, blanket, members in parts:
         axes = graph.sorted(blanket) + outcomes
         shape = knowledge.shape(axes)
-        limits.check(
-            math.prod(shape), limits.TABLE_ENTRIES, f"cells in the data for {outcomes[-1]}"
-        )
+        most = limits.TABLE_ENTRIES if members == outcomes[:1] else 4 * MONOMIALS
+        limits.check(math.prod(shape), most, f"cells in the data for {outcomes[-1]}")
         codes = _codes(data, axes)
         complete = (codes != MISSING).all(axis=1)
         cells = np.ravel_multi_index(tuple(codes[complete].T), shape)

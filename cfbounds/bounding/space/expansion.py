@@ -81,7 +81,7 @@ def expand_network(network: Network, clock: Clock) -> tuple[Polynomial, float]:
 
 def expand_means(laws: Laws, given: Payoff, payoffs: Sequence[Payoff], clock: Clock) -> list[Ratio]:
     """Return the means of payoffs that share their evidence, over one bottom."""
-    scene = Scene(laws, given, payoffs)
+    scene = Scene(laws, given, payoffs, clock)
     bottom, scale = expand_network(scene.network([()])[0], clock) if given else (ONE, 0.0)
     if not bottom:
         raise ImpossibleEvidence.of(given)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cfbounds import limits
 from cfbounds.bounding.space.polynomials import Outcome, Pattern
 from cfbounds.bounding.space.space import Space
 from cfbounds.inference.laws import District
@@ -16,6 +17,8 @@ from cfbounds.knowledge.graph import Graph
 from cfbounds.knowledge.knowledge import Knowledge
 from cfbounds.knowledge.mechanisms import Mechanism, share_uniform
 from cfbounds.knowledge.tables import frozen
+
+_ROWS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,9 @@ def complete(space: Space, district: District, prior: Prior | None) -> Prior:
     outcomes = [] if prior is None else list(prior.outcomes)
     laws = [np.ones(1) if prior is None else prior.weights]
     for name in district:
-        rows = within(*space.row_ranges(name))
+        low, high = space.row_ranges(name)
+        limits.check(len(low), _ROWS, f"rows of {name} in one witness")
+        rows = within(low, high)
         free = [row for row in range(len(rows)) if prior is None or (name, row) not in prior.column]
         outcomes += [(name, row) for row in free]
         laws += list(rows[free])

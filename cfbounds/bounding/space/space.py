@@ -24,6 +24,7 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.laws import District, Laws
 from cfbounds.knowledge.graph import Graph, connected
 from cfbounds.knowledge.knowledge import Knowledge
+from cfbounds.knowledge.tables import row_setting, table_shape
 from cfbounds.language import tree
 from cfbounds.language.printing import show
 
@@ -120,9 +121,11 @@ class Space:
 
     def row_ranges(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and the most of each entry of a table, as arrays of rows by states."""
-        *parents, size = self.knowledge.shape((*self.knowledge.graph.parents[name], name))
+        *parents, size = table_shape(
+            name, self.knowledge.graph.parents[name], self.knowledge.states
+        )
         shape = math.prod(parents), size
-        low, high = self.ranges.get(name) or (np.zeros(shape), np.ones(shape))
+        low, high = self.ranges.get(name) or (np.broadcast_to(end, shape) for end in (0.0, 1.0))
         return low.reshape(shape), high.reshape(shape)
 
     def table_constraints(self, outcomes: Iterable[Outcome]) -> Iterator[Constraint]:
@@ -138,8 +141,7 @@ class Space:
     def entry(self, name: str, row: int, state: int) -> tree.Term:
         """Write one entry of a conditional table."""
         states, parents = self.knowledge.states, self.knowledge.graph.parents[name]
-        setting = zip(parents, np.unravel_index(row, self.knowledge.shape(parents)), strict=True)
-        given = tuple(tree.equals(parent, states[parent][place]) for parent, place in setting)
+        given = tuple(tree.equals(*held) for held in row_setting(parents, states, row).items())
         return tree.Term("P", tree.equals(name, states[name][state]), given)
 
     def group(self, constraints: Iterable[Constraint]) -> list[Component]:

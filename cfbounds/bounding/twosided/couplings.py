@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from cfbounds import limits
 from cfbounds.bounding.solvers.generation import Generated
 from cfbounds.bounding.solvers.joint import Joint
 from cfbounds.bounding.solvers.polytope import Forms, Listed, Polytope, can_list
@@ -97,9 +98,9 @@ class Rows:
         self.place = np.empty(len(low), dtype=np.intp)
         starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.place[np.argsort(self.group, kind="stable")] = np.arange(len(low)) - starts
-        self.low, self.high = limits = np.zeros((2, len(sizes), sizes.max(), self.classes))
-        limits[..., 0] = 1
-        limits[:, self.group, self.place] = low, high
+        self.low, self.high = both = np.zeros((2, len(sizes), sizes.max(), self.classes))
+        both[..., 0] = 1
+        both[:, self.group, self.place] = low, high
         self.is_loose = (self.low < self.high).any(axis=(1, 2))
         listed = _LISTED_PAIR if sizes.max() == 2 else _LISTED
         self.is_small = sizes.max() * math.log(self.classes) < math.log(listed)
@@ -111,6 +112,8 @@ class Rows:
 
     def ordered(self) -> Coupling:
         """Read the rows of each group at one shared uniform."""
+        size = self.low.size * self.low[0].size
+        limits.check(size, 8 * limits.TABLE_ENTRIES, "outputs in one coupling")
         ends = np.cumsum(self.middle, axis=2)
         ends = ends / ends[..., -1:]
         cuts = np.sort(ends.reshape(len(ends), -1), axis=1)

@@ -54,7 +54,7 @@ def as_sums(
     shared = tuple(event for event in first.given if event in common)
     extra = {mean: tuple(event for event in mean.given if event not in common) for mean in alone}
     if others:
-        scene = Scene(network.laws, shared, [extra[mean] + mean.payoff for mean in alone])
+        scene = Scene(network.laws, shared, [extra[mean] + mean.payoff for mean in alone], clock)
 
     def logarithm(payoff: Payoff) -> float | None:
         part = scene.network([payoff])[0]

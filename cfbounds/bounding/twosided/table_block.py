@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cfbounds import limits
 from cfbounds.bounding.solvers.transport import corners, has_corners, transport_bounds
 from cfbounds.bounding.space.priors import Prior, within
 from cfbounds.bounding.space.space import Space
@@ -23,6 +24,7 @@ from cfbounds.inference.clock import Clock
 from cfbounds.inference.network import FreeFactor, Network, joint_law
 
 _CHUNK = 2**18
+_COPIES, _STATES = 24, 2000
 _REARRANGED = 16  # classes; a pass takes time in proportion to their square
 NEGLIGIBLE = 1e-11  # in units of the query
 
@@ -45,6 +47,8 @@ class TableBlock:
         self.given = free.scope[: len(free.scope) - len(self.own)]
         self.shape = network.shape(free.scope)
         self.domains = [network.domain(node) for node in free.nodes]
+        limits.check(len(self.domains), _COPIES, "copies of one variable")
+        limits.check(sum(map(len, self.domains)), _STATES, "states in one coupling")
         zeros = np.zeros(network.shape(self.given), dtype=np.intp)
         read = np.array([(zeros + network.rows(node, self.given)).ravel() for node in free.nodes])
         low, high = space.row_ranges(free.district[0])
@@ -56,7 +60,7 @@ class TableBlock:
 
         # The states that no copy's domain holds are alike to the query, so they form one class.
         self.named = sorted(set().union(*self.domains))
-        self.unnamed = [state for state in range(low.shape[1]) if state not in self.named]
+        self.unnamed = sorted(set(range(low.shape[1])) - set(self.named))
         self.classes = [[self.named.index(state) for state in domain] for domain in self.domains]
         lumped = [self._lump(limit, self.named) for limit in (self.low, self.high)]
         self.rows = Rows(lumped[0], np.minimum(lumped[1], 1), self.read, clock)
@@ -241,7 +245,7 @@ class TableBlock:
 
     def _lump(self, limit: np.ndarray, states: list[int]) -> np.ndarray:
         """Keep the columns of `states`, and sum the rest into one more if any can occur."""
-        rest = [state for state in range(limit.shape[1]) if state not in states]
+        rest = sorted(set(range(limit.shape[1])) - set(states))
         if not rest or not self.high[:, rest].any():
             return limit[:, states]
         return np.column_stack([limit[:, states], limit[:, rest].sum(axis=1)])
@@ -258,6 +262,7 @@ class TableBlock:
             weights[:, None] * lumped, axis=0
         )  # lumped mass up to each function's end
         low, high = self.low[:, self.unnamed], self.high[:, self.unnamed]
+        limits.check(len(weights) * low.size, limits.TABLE_ENTRIES, "outputs in one witness")
         shares = within(low, high, passed[-1][:, None])
         ends = np.cumsum(shares, axis=1)
         before = passed - weights[:, None] * lumped
