@@ -138,7 +138,7 @@ def states_shown(name: str, tables: Sequence[Data]) -> tuple[State, ...]:
     fault = fault or f"shows only {labels[0]!r}. Either add the other rows"
     raise ModelError(
         f"In {listing(table.source for table in tables)}: The column {name} {fault}, or list all "
-        f"the states of {name} under [states]."
+        f"the states of {name} in `states`."
     )
 
 

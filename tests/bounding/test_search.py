@@ -67,3 +67,16 @@ def test_a_diamond_closes_below_the_outer_sweep():
     assert found.sharp
     assert found.upper < max(upper for upper in uppers if upper < 1) - 1e-3
     assert found.upper == pytest.approx(found.attained[1], abs=1e-6)
+
+
+def test_a_mechanism_never_sees_its_own_effects_through_a_known_one():
+    rng = np.random.default_rng(0)
+    graph = "X -> A -> Copy -> B -> Y; Copy -> Y"
+    shapes = {"A": (2,), "B": (2,), "Y": (2, 2)}
+    tables = {name: rng.dirichlet([1, 1], shape) for name, shape in shapes.items()}
+    model, clock = Model(graph, tables=tables, mechanisms={"Copy": "A"}), Clock()
+    space = model.problem.stages(clock)[0].space
+    quantity = as_means(read_query(QUERIES[0], model.knowledge.vocabulary), space.laws)
+    chain = Planner(space, quantity, clock).task().solver.chain
+    passed = [chain.blocks[step.block].district for step in chain.steps if step.kernel is None]
+    assert passed == [("Y",), ("B",), ("A",)]

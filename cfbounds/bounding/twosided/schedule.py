@@ -70,6 +70,23 @@ def other_schedules(
             yield other
 
 
+def _feeders(network: Network) -> list[set[int]]:
+    """For each free factor, find the others that feed it, directly or through known factors.
+
+    Passing one of those first would be valid, but would let it see its own effects.
+    """
+    nodes = network.worlds.nodes
+    owner = {node: index for index, free in enumerate(network.free) for node in free.nodes}
+    feeders: list[set[int]] = [set() for _ in network.free]
+    sources: dict[int, set[int]] = {}
+    for node in sorted(node for node in network.domains if node < len(nodes)):
+        above = set().union(*(sources[parent] for parent in network.open(nodes[node].parents)))
+        if node in owner:
+            feeders[owner[node]] |= above - {owner[node]}
+        sources[node] = {owner[node]} if node in owner else above
+    return feeders
+
+
 class _Greedy:
     """Takes the move with the smallest result, and any sum whose result is within `eager`."""
 
@@ -93,9 +110,10 @@ class _Greedy:
                 self.holding[node].add(index)
         self.message = {selector}
         self.needed = Counter(node for free in network.free for node in free.scope)
-        self.owner = {node: index for index, free in enumerate(network.free) for node in free.nodes}
+        self.feeders = _feeders(network)
+        self.waiting = Counter(feeder for feeders in self.feeders for feeder in feeders)
         self.left = set(range(len(network.free)))
-        self.ready = {index for index in self.left if self._is_ready(index)}
+        self.ready = {index for index in self.left if not self.waiting[index]}
         self.moves: list[Move] = []
         self.views: list[tuple[int, frozenset[int]]] = []
         self.heap: list[tuple[float, int]] = []
@@ -146,9 +164,6 @@ class _Greedy:
         free = self.free[index]
         return tuple(n for n in free.scope if n in free.nodes and self.needed[n] == 1)
 
-    def _is_ready(self, index: int) -> bool:
-        return all(self.needed[node] <= 1 for node in self.free[index].nodes)
-
     def _free_score(self, index: int) -> float:
         closing = self._closing(index)
         result = (self._bucket(closing, True) | set(self.free[index].scope)) - set(closing)
@@ -183,6 +198,6 @@ class _Greedy:
         self.views.append((index, frozenset(bucket)))
         self.ready.discard(index)
         self.needed.subtract(scope)
-        fed = {self.owner[node] for node in scope if node in self.owner} & self.left
-        self.ready |= set(filter(self._is_ready, fed))
+        self.waiting.subtract(self.feeders[index])
+        self.ready |= {i for i in self.feeders[index] & self.left if not self.waiting[i]}
         return self._size(bucket)
