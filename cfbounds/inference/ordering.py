@@ -4,9 +4,10 @@ import heapq
 import math
 import random
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
-from cfbounds.inference.clock import Clock
+from cfbounds.inference.clock import Clock, Timeout
 from cfbounds.inference.factors import Scope
 
 _CHEAP = 300_000  # table entries in all; a better order could not repay the search for it
@@ -45,13 +46,15 @@ def find_order(
         around.discard(node)
     clock = clock or Clock()
     best = _greedy(neighbours, sizes, keep, None, clock)
-    for tries in range(12):
-        if best.total < _CHEAP + (tries + 0.1) * _ENTRIES_PER_TRY * len(neighbours):
-            break
-        if tries and best.largest > 2**60:
-            break
-        other = _greedy(neighbours, sizes, keep, random.Random(tries), clock)
-        best = min(best, other, key=lambda order: order.total)
+    watch = Clock(0.08 * clock.left)
+    with suppress(Timeout):
+        for tries in range(12):
+            if best.total < _CHEAP + (tries + 0.1) * _ENTRIES_PER_TRY * len(neighbours):
+                break
+            if tries and best.largest > 2**45:
+                break
+            other = _greedy(neighbours, sizes, keep, random.Random(tries), watch)
+            best = min(best, other, key=lambda order: order.total)
     return best
 
 

@@ -44,11 +44,12 @@ class Schedule(NamedTuple):
 
 def find_schedule(network: Network, selector: int, clock: Clock) -> Schedule | None:
     """Return a cheap schedule that sums early where it can, or None if all are too large."""
+    watch = Clock(0.05 * clock.left)
     best = _Greedy(network, selector, 2**12, None, clock).run()
     for tries in range(1, 40):
         if best is not None and best.total < 50_000 * tries * (1 + len(network.free) / 8):
             break
-        if best is None and tries > 12:
+        if watch.left < 0 or (best is None and tries > 12):
             break
         eager = (0, 2**8, 2**12)[tries % 3]
         other = _Greedy(network, selector, eager, random.Random(tries), clock).run()
