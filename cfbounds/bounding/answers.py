@@ -44,7 +44,7 @@ def find_bounds(
     bounds = Solving(problem, query, Clock(clock.left / 2), tolerance, wrap).run(watcher)
     graph = problem.knowledge.graph
     named = {name for part in (query, *problem.knowledge.assumptions) for name in tree.names(part)}
-    relevant = graph.ancestors(named.union(*graph.hidden.values()))
+    relevant = graph.ancestors(named | graph.confounded)
     low, high, notes = bounds.lower, bounds.upper, bounds.notes
     try:
         region = confidence_region(problem, confidence, relevant)

@@ -13,7 +13,7 @@ from cfbounds.bounding.frechet import by_world, conjoined, frechet_range
 from cfbounds.bounding.interval import Interval
 from cfbounds.bounding.plan import Plan, Planner, Task, plain_range
 from cfbounds.bounding.problem import Problem, Stage
-from cfbounds.bounding.race import SIGNS, Standing, race
+from cfbounds.bounding.race import Standing, race
 from cfbounds.bounding.ratio import ZeroBottom
 from cfbounds.bounding.result import Bounds
 from cfbounds.bounding.space.constraints import Misfit
@@ -173,12 +173,10 @@ class Solving:
             parts = [Mean(part, mean.given) for part in by_world(mean.payoff)]
             parts = parts if len(parts) > 1 else []
             seconds = share * self.clock.left / (len(parts) + 1)
-            found = (
-                [conjoined([self._alone(space, part, seconds) for part in parts])] if parts else []
-            )
-            found += [self._alone(space, mean, seconds)] if is_last else []
-            for interval in found:
-                ranges[mean] &= interval
+            if parts:
+                ranges[mean] &= conjoined([self._alone(space, part, seconds) for part in parts])
+            if is_last:
+                ranges[mean] &= self._alone(space, mean, seconds)
             self.standing.prove(plain_range(planner.quantity, ranges))
             yield
 
@@ -206,15 +204,13 @@ class Solving:
         standing, grace = self.standing, Clock(max(self.clock.left, 0) + 0.3)
         found: list[Witness | None] = []
         with suppress(Timeout, LimitError, Misfit):
-            if not standing.points and grace.left > _SECONDS_A_VARIABLE * len(
-                stage.space.laws.states
-            ):
+            needed = _SECONDS_A_VARIABLE * len(stage.space.laws.states)
+            if not standing.points and grace.left > needed:
                 whole = stage.baseline(grace) if task.covers else baseline
                 if whole is not None:
                     found.append(make_witness(planner, self.query, whole, dict, None, grace))
-            for point, sign in {
-                standing.points[s]: s for s in SIGNS if s in standing.points
-            }.items():
+            distinct = {point: sign for sign, point in standing.points.items()}
+            for point, sign in distinct.items():
                 value = sign * standing.values[sign]
                 found.append(make_witness(planner, self.query, baseline, point, value, grace))
         real = sorted(filter(None, found), key=lambda witness: witness[0])

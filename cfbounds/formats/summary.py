@@ -64,7 +64,7 @@ def _variables(knowledge: Knowledge) -> list[list[str]]:
         "data": {name for table in knowledge.data for name in table.columns},
         "assumptions": {name for part in knowledge.assumptions for name in tree.names(part)},
     }
-    confounded = {name for children in graph.hidden.values() for name in children}
+    confounded = graph.confounded
     rows = [["variable", "parents", "states", "known", "free"]]
     for name in graph.order:
         others = [source for source, names in sources.items() if name in names]

@@ -10,6 +10,7 @@ import numpy as np
 from cfbounds import limits
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.factors import (
+    UNIT,
     Factor,
     Scope,
     log_product,
@@ -23,7 +24,6 @@ from cfbounds.inference.ordering import Order, find_order
 _DIGITS = 140  # the product of two entries within this many digits of 1 cannot underflow
 _ONE_CALL = 1024  # entries of a bucket that is quicker multiplied at once than pair by pair
 _STEPS_A_SECOND = 2e8  # past this, the time is better spent on a method that can finish
-_UNIT = Factor((), np.ones(()))
 
 
 class Underflow(Exception):
@@ -104,7 +104,7 @@ def _run(factors: Sequence[Factor], order: Order, keep: Scope, clock: Clock) -> 
             found = product_of([item[0] for item in items], drop), spread
             return found if spread < _DIGITS / 2 else measured(found[0])
         items.sort(key=lambda item: item[0].table.size)
-        joined, spread = _UNIT, 0.0
+        joined, spread = UNIT, 0.0
         for place, (factor, own) in enumerate(items, start=1):
             joined = product(factor, joined, drop if place == len(items) else ())
             spread += own + (math.log10(entries) if place == len(items) else 0)

@@ -24,6 +24,9 @@ class Factor(NamedTuple):
         return self.table.transpose(axes)[(*index, ...)]
 
 
+UNIT = Factor((), np.ones(()))
+
+
 def sizes_of(factors: Iterable[Factor]) -> dict[int, int]:
     """Return the number of states of every node that the factors mention."""
     return {n: size for scope, table in factors for n, size in zip(scope, table.shape, strict=True)}

@@ -38,8 +38,8 @@ class Laws:
 
     @cached_property
     def _confounded(self) -> dict[str, District]:
-        names = {name for children in self.graph.hidden.values() for name in children}
-        return {name: group for group in self.graph.districts(names) for name in group}
+        groups = self.graph.districts(self.graph.confounded)
+        return {name: group for group in groups for name in group}
 
     def district(self, name: str) -> District:
         """Return the variables that share one prior with this one."""

@@ -46,6 +46,11 @@ class Graph:
                 found[parent].append(name)
         return found
 
+    @cached_property
+    def confounded(self) -> frozenset[str]:
+        """The variables that have a hidden cause."""
+        return frozenset(name for children in self.hidden.values() for name in children)
+
     def sorted(self, names: Iterable[str]) -> tuple[str, ...]:
         """Put names in `order`."""
         return tuple(sorted(names, key=self.rank.__getitem__))

@@ -31,7 +31,7 @@ _CHOICES: dict[str, Callable[[str, np.ndarray], Mechanism]] = {
 
 def is_plain(knowledge: Knowledge) -> bool:
     """Say whether each part of the knowledge is about one variable's own mechanism."""
-    confounded = {name for children in knowledge.graph.hidden.values() for name in children}
+    confounded = knowledge.graph.confounded
     entangled = knowledge.tables.keys() & {*confounded, *knowledge.mechanisms}
     return not (knowledge.data or knowledge.assumptions or entangled)
 

@@ -149,7 +149,7 @@ def _acted_on(node: tree.Expression) -> set[str]:
 
 def _is_tabled(knowledge: Knowledge, name: str) -> bool:
     """Say whether no study could add to what is known of a variable's law."""
-    if any(name in children for children in knowledge.graph.hidden.values()):
+    if name in knowledge.graph.confounded:
         return False
     table = knowledge.tables.get(name)
     return name in knowledge.mechanisms or (table is not None and not np.isnan(table).any())

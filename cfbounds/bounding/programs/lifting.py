@@ -10,7 +10,7 @@ from scipy import sparse
 
 from cfbounds.bounding.programs.circuit import Circuit, Wire
 from cfbounds.bounding.programs.program import Program
-from cfbounds.bounding.solvers.bilinear import Bilinear
+from cfbounds.bounding.solvers.bilinear import Bilinear, product_ranges
 from cfbounds.bounding.solvers.polytope import Listed
 from cfbounds.bounding.space.priors import Priors
 
@@ -115,11 +115,10 @@ class Lifted:
         for start, end in pairwise(polytope.firsts):
             least[forms] += by_column[:, start:end].min(axis=1).toarray().ravel()
             most[forms] += by_column[:, start:end].max(axis=1).toarray().ravel()
-        z, x, y = products
+        z = products[0]
         rising, falling = self._sums.maximum(0), self._sums.minimum(0)
         for _ in range(self._depth - 1):
-            corners = [a[x] * b[y] for a in (least, most) for b in (least, most)]
-            least[z], most[z] = np.min(corners, axis=0), np.max(corners, axis=0)
+            least[z], most[z] = product_ranges(products, least, most)
             sums = rising @ least + falling @ most, rising @ most + falling @ least
             least[self._starts["sum"] :], most[self._starts["sum"] :] = sums
         return least, most

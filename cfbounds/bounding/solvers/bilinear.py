@@ -9,6 +9,15 @@ _PASSES = 8
 _SAFETY = 1e-12  # far more than the rounding in one row, whose entries are at most about 1
 
 
+def product_ranges(
+    products: np.ndarray, least: np.ndarray, most: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the most that each product can be over a box."""
+    _, x, y = products
+    corners = [a[x] * b[y] for a in (least, most) for b in (least, most)]
+    return np.min(corners, axis=0), np.max(corners, axis=0)
+
+
 class Vertices(NamedTuple):
     """The variables `entries` are `table @ v[shares]`, and some best point has a share of 1."""
 
@@ -46,8 +55,7 @@ class Bilinear(NamedTuple):
 
     def propagate(self, least: np.ndarray, most: np.ndarray) -> bool:
         """Shrink a box in place by interval arithmetic; return False if nothing is left of it."""
-        z, x, y = self.products
-        matrix = self.matrix
+        z, matrix = self.products[0], self.matrix
         rows, columns, slopes = (
             np.repeat(np.arange(len(self.low)), np.diff(matrix.indptr)),
             matrix.indices,
@@ -68,9 +76,9 @@ class Bilinear(NamedTuple):
                     table[:, alive].min(axis=1),
                     table[:, alive].max(axis=1),
                 )
-            corners = [a[x] * b[y] for a in (least, most) for b in (least, most)]
-            least[z] = np.maximum(least[z], np.min(corners, axis=0) - 1e-15)
-            most[z] = np.minimum(most[z], np.max(corners, axis=0) + 1e-15)
+            lowest, highest = product_ranges(self.products, least, most)
+            least[z] = np.maximum(least[z], lowest - 1e-15)
+            most[z] = np.minimum(most[z], highest + 1e-15)
             lows = slopes * np.where(rising, least[columns], most[columns])
             highs = slopes * np.where(rising, most[columns], least[columns])
             above = (self.high - np.bincount(rows, lows, len(self.low)))[rows] + lows + _SAFETY

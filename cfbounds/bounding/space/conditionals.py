@@ -103,7 +103,7 @@ class Conditional:
 def read_conditionals(knowledge: Knowledge) -> list[Conditional]:
     """Return all that the tables and the data say, each part in its smallest form."""
     graph, found = knowledge.graph, []
-    confounded = {name for children in graph.hidden.values() for name in children}
+    confounded = graph.confounded
     for name, table in knowledge.tables.items():
         parents = graph.parents[name]
         members = _blanket(graph, name, set(parents), ())[1] if name in confounded else (name,)
@@ -126,7 +126,7 @@ def _codes(data: Data, names: Collection[str]) -> np.ndarray:
 def _read(knowledge: Knowledge, data: Data) -> Iterator[Conditional]:
     """Factorise a table by the chain rule, and drop the conditions that the graph makes idle."""
     graph, seen = knowledge.graph, {*data.given, *data.do}
-    confounded = {name for children in graph.hidden.values() for name in children}
+    confounded = graph.confounded
     parts: list[tuple[tuple[str, ...], set[str], District | None]] = []
     below = graph.ancestors(data.given, cut=data.do) - set(data.given)
     for name in graph.sorted(set(data.columns) - seen):

@@ -26,7 +26,7 @@ def simplify(knowledge: Knowledge) -> Knowledge:
     """Drop what hidden causes cannot change: a deterministic child, a cause inside another."""
     if not knowledge.graph.hidden:
         return knowledge
-    shared = {child for children in knowledge.graph.hidden.values() for child in children}
+    shared = knowledge.graph.confounded
     known = {name: knowledge.mechanisms[name] for name in shared & knowledge.mechanisms.keys()}
     fixed = {name for name, mechanism in known.items() if not chancy_rows(mechanism.table)}
     hidden = _maximal(

@@ -65,7 +65,7 @@ class Space:
         self.conditions: list[Polynomial] = []  # what statements condition on, so must be positive
         self.skipped: list[tree.Expression] = []  # assumptions too large to write out
         graph, states = knowledge.graph, knowledge.states
-        confounded = {name for children in graph.hidden.values() for name in children}
+        confounded = graph.confounded
         mechanisms = {v: m for v, m in knowledge.mechanisms.items() if v not in confounded}
         bare = Laws(graph, states, mechanisms)
 
@@ -207,7 +207,7 @@ class Space:
         self.ranges[name] = low, np.where(fixed, low, high)
         return np.where(fixed, low, np.nan)
 
-    def _priors(self, confounded: set[str]) -> Iterator[Constraint]:
+    def _priors(self, confounded: frozenset[str]) -> Iterator[Constraint]:
         """Pin the marginal prior of each confounded variable whose mechanism is known."""
         for name in sorted(confounded & self.knowledge.mechanisms.keys()):
             mechanism = self.knowledge.mechanisms[name]

@@ -115,7 +115,7 @@ def statement_rows(
     return [Constraint(difference, low - value, high - value)]
 
 
-def conditioning_events(space: Space, tied: set[str], clock: Clock) -> Iterator[Polynomial]:
+def conditioning_events(space: Space, tied: frozenset[str], clock: Clock) -> Iterator[Polynomial]:
     """Yield the probability of what data and statements are given, where a solver decides it.
 
     It often cancels from the constraints, but a witness in which it is 0 cannot give them back.

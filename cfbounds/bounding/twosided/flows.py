@@ -20,7 +20,7 @@ from cfbounds.bounding.solvers.relaxation import Cut
 from cfbounds.bounding.twosided.blocks import Choice, Outline
 from cfbounds.bounding.twosided.sheet import Sheet
 from cfbounds.bounding.twosided.sweeps import Chain, Scaled, pass_freely
-from cfbounds.inference.factors import Factor, Scope
+from cfbounds.inference.factors import UNIT, Factor, Scope
 
 
 class _Part(NamedTuple):
@@ -56,7 +56,7 @@ class Flows:
                 whole = tuple(dict.fromkeys(block.given + scope))
                 mass = mass[self._places(scope, whole)]
                 mass = self._pass(step.block, mass, whole, best[step.block], worst[step.block])
-                scope, kernel = whole + block.own, Factor((), np.ones(()))
+                scope, kernel = whole + block.own, UNIT
             both = tuple(dict.fromkeys(scope + kernel.scope + step.scope))
             entries = np.broadcast_to(kernel.aligned(both), self._shape(both)).ravel()
             where = self._places(step.scope, both), self._places(scope, both)

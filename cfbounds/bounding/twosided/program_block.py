@@ -16,7 +16,7 @@ from cfbounds.bounding.space.polynomials import Polynomial
 from cfbounds.bounding.space.priors import Prior
 from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided.blocks import Choice, Description, Outline
-from cfbounds.bounding.twosided.table_block import TableBlock
+from cfbounds.bounding.twosided.table_block import TableBlock, is_one_table
 from cfbounds.inference.clock import Clock, Timeout
 from cfbounds.inference.factors import Scope
 from cfbounds.inference.network import FreeFactor, Network
@@ -54,10 +54,7 @@ class ProgramBlock:
         self.program = Program(space, objectives, clock, kept, alone=True)
         never = {p for c in kept if c.high == 0 <= min(c.polynomial.values()) for p in c.polynomial}
         self._never = np.array([m in never or not weight for m, weight in distinct])[self.form]
-        simple = len(free.district) == 1 and own == network.open(free.nodes)
-        simple &= not any(
-            p in free.nodes for n in free.nodes for p in network.worlds.nodes[n].parents
-        )
+        simple = is_one_table(network, free, own)
         self._table = TableBlock(space, network, free, clock) if simple else None
 
     def bound(self, gains: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -13,10 +13,10 @@ from cfbounds.bounding.space.space import Space
 from cfbounds.bounding.twosided.blocks import Block, Choice
 from cfbounds.bounding.twosided.program_block import ProgramBlock
 from cfbounds.bounding.twosided.schedule import Schedule, other_schedules
-from cfbounds.bounding.twosided.table_block import TableBlock
+from cfbounds.bounding.twosided.table_block import TableBlock, is_one_table
 from cfbounds.inference.clock import Clock
 from cfbounds.inference.elimination import eliminate
-from cfbounds.inference.factors import Factor, Scope, product
+from cfbounds.inference.factors import UNIT, Factor, Scope, product
 from cfbounds.inference.network import FreeFactor, Network
 
 
@@ -56,9 +56,7 @@ class Step(NamedTuple):
 
 def make_block(space: Space, network: Network, free: FreeFactor, own: Scope, clock: Clock) -> Block:
     """Return the quickest kind of block that describes a free factor exactly."""
-    nested = any(p in free.nodes for n in free.nodes for p in network.worlds.nodes[n].parents)
-    plain = len(free.district) == 1 and space.component(free.district) is None
-    if plain and not nested and own == network.open(free.nodes):
+    if space.component(free.district) is None and is_one_table(network, free, own):
         return TableBlock(space, network, free, clock)
     return ProgramBlock(space, network, free, own, clock)
 
@@ -112,8 +110,8 @@ class Chain:
             for index in indices:
                 factors[index] = None
             if len(parts) <= 4:
-                *small, large = sorted(parts, key=lambda part: part.table.size) or [_UNIT]
-                joined = Scaled.of(reduce(product, small, _UNIT), 0.0).times(large, drop)
+                *small, large = sorted(parts, key=lambda part: part.table.size) or [UNIT]
+                joined = Scaled.of(reduce(product, small, UNIT), 0.0).times(large, drop)
             else:  # many likelihoods together can underflow
                 keep = tuple({n: None for part in parts for n in part.scope if n not in drop})
                 logs = eliminate(parts, keep, clock)
@@ -178,7 +176,7 @@ class Chain:
 
     def forward(self, choose: Callable[[int, Scaled], Choice]) -> np.ndarray:
         """Return the selector's sums. `choose` gets each block's number and the mass at it."""
-        mass = Scaled(_UNIT, 0.0)
+        mass = Scaled(UNIT, 0.0)
         for step in reversed(self.steps):
             self.clock.check()
             factor = step.kernel
@@ -216,6 +214,3 @@ class Chain:
             mass.times(worth.factor, drop, worth.log).values(scope), block.shape
         )
         return gains.reshape(math.prod(block.shape[: len(block.given)]), -1)
-
-
-_UNIT = Factor((), np.ones(()))

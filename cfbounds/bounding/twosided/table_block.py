@@ -21,12 +21,19 @@ from cfbounds.bounding.twosided.blocks import Choice, Description, Outline
 from cfbounds.bounding.twosided.couplings import Coupling, Edges, Rows
 from cfbounds.bounding.twosided.rearranging import rearrange
 from cfbounds.inference.clock import Clock
+from cfbounds.inference.factors import Scope
 from cfbounds.inference.network import FreeFactor, Network, joint_law
 
 _CHUNK = 2**18
 _COPIES, _STATES = 24, 2000
 _REARRANGED = 16  # classes; a pass takes time in proportion to their square
 NEGLIGIBLE = 1e-11  # in units of the query
+
+
+def is_one_table(network: Network, free: FreeFactor, own: Scope) -> bool:
+    """Say whether a factor is all the copies of one variable, and none of them feeds another."""
+    nested = any(p in free.nodes for n in free.nodes for p in network.worlds.nodes[n].parents)
+    return len(free.district) == 1 and not nested and own == network.open(free.nodes)
 
 
 class _Case(NamedTuple):
