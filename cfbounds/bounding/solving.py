@@ -184,7 +184,7 @@ class Solving:
         """Return what can be proven of one mean in a short time."""
         standing, clock = Standing(), Clock(seconds)
         standing.prove(Interval(0.0, 1.0))
-        with suppress(Timeout):
+        with suppress(Timeout, LimitError):
             planner = Planner(space, mean, clock)
             standing.prove(planner.range)
             if (task := planner.task()).solver:

@@ -125,3 +125,18 @@ def test_problems_too_large_to_solve_still_get_valid_bounds(model, query):
 def test_extreme_constants_are_refused():
     with pytest.raises(QueryError, match="rescale"):
         diamond().bounds("P(Y=1) * 1e308")
+
+
+def test_a_limit_met_while_bounding_a_part_keeps_what_is_proven(monkeypatch):
+    query = "P(Y(X=1)=1, Y(A=0)=0 | X=0, Y=0)"
+    known = diamond().bounds(query, time_limit=60, tolerance=0.5)
+
+    def too_large(rows):
+        raise cfbounds.LimitError("Too many outputs in one coupling.")
+
+    monkeypatch.setattr("cfbounds.bounding.plan._WIDE", 0)
+    monkeypatch.setattr("cfbounds.bounding.twosided.couplings.Rows.ordered", too_large)
+    found = diamond().bounds(query)
+    assert found.upper < 1
+    assert_contains(found, known.attained[0])
+    assert_contains(found, known.attained[1])
