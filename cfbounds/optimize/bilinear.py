@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from cfbounds import tolerances
+from cfbounds.optimize.mixtures import Mixture
 
 _PASSES = 8  # of interval arithmetic; they end sooner once no range loses a tenth of its width
 
@@ -47,6 +48,7 @@ class Bilinear(NamedTuple):
     most: np.ndarray
     products: np.ndarray  # three rows: z, x, y
     vertices: tuple[Vertices, ...] = ()
+    mixtures: tuple[Mixture, ...] = ()
 
     def with_rows(self, rows: sparse.csr_array, low: np.ndarray, high: np.ndarray) -> Bilinear:
         """Return the program with more linear rows."""

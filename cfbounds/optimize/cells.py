@@ -30,7 +30,8 @@ class Cells:
 
     Cells that show a forbidden feature are left out, and of cells that no row can tell apart one
     is kept. With `relaxed`, the cliques are the scopes and they agree only on single outcomes: the
-    columns then give bounds, but no law.
+    columns then give bounds, but no law. The `core` of a relaxation has fewer scopes over the same
+    outcomes, and its junction forest is kept whole.
 
     Cells are numbered clique by clique, from `starts`, and `kept` has the number of each column.
     """
@@ -42,10 +43,11 @@ class Cells:
         forbidden: np.ndarray,
         *,
         relaxed: bool = False,
+        core: Joint | None = None,
         clock: Clock | None = None,
     ) -> None:
         self.joint, self._clock = joint, clock or Clock()
-        layout = (_star if relaxed else _forest)(joint)
+        layout = _star(joint, core) if relaxed else _forest(joint)
         self.cliques = layout.cliques
         self.starts = np.cumsum([0, *(math.prod(joint.shape(c)) for c in self.cliques)])
         self.kept = np.arange(self.starts[-1])
@@ -199,11 +201,21 @@ def _forest(joint: Joint) -> _Layout:
     )
 
 
-def _star(joint: Joint) -> _Layout:
-    count = len(joint.sizes)
-    return _Layout(
-        [*((outcome,) for outcome in range(count)), *joint.scopes],
-        [*([] for _ in range(count)), *([index] for index in range(len(joint.scopes)))],
-        [_Link(count + index, o, (o,)) for index, scope in enumerate(joint.scopes) for o in scope],
-        list(range(count)),
-    )
+def _star(joint: Joint, core: Joint | None) -> _Layout:
+    """Score each scope in a clique of the core, or else hang it on the core by single outcomes."""
+    outcomes = list(range(len(joint.sizes)))
+    singles = _Layout([(outcome,) for outcome in outcomes], [], [], outcomes)
+    cliques, _, links, roots = _forest(core) if core else singles
+    scored: list[list[int]] = [[] for _ in cliques]
+    homes: dict[int, list[int]] = {outcome: [] for outcome in outcomes}
+    for number, clique in enumerate(cliques):
+        for outcome in clique:
+            homes[outcome].append(number)
+    for index, scope in enumerate(joint.scopes):
+        if core and (around := set.intersection(*(set(homes[outcome]) for outcome in scope))):
+            scored[min(around)].append(index)
+            continue
+        links += [_Link(len(cliques), homes[outcome][0], (outcome,)) for outcome in scope]
+        cliques.append(scope)
+        scored.append([index])
+    return _Layout(cliques, scored, links, roots)

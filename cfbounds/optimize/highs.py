@@ -30,6 +30,7 @@ _TOLERANCES = ("primal_feasibility_tolerance", "dual_feasibility_tolerance")
 _QUICK = {"simplex_scale_strategy": 0, **dict.fromkeys(_TOLERANCES, tolerances.SIMPLEX)}
 _WARY = {"simplex_scale_strategy": 2, **dict.fromkeys(_TOLERANCES, tolerances.WARY_SIMPLEX)}
 _DUAL, _PRIMAL = 1, 4  # HiGHS's numbers for its simplex strategies
+_DEVEX = 1
 _FORMATS = {"csc": 1, "csr": 2}
 _MINIMIZE = 1
 
@@ -78,14 +79,22 @@ class LinearProgram:
         vectors = (np.zeros(columns), least, most, low, high)
         continuous = np.zeros(columns, dtype=np.int32)
         self._highs.passModel(*header, *vectors, *_arrays(matrix), continuous)
+        self.start_from(basis)
+        self._primal = False
+
+    def start_from(self, basis: Any) -> None:
+        """Begin the next solve at a basis, if one is given."""
         if basis is not None:
             self._highs.setBasis(basis)
-        self._primal = False
 
     @property
     def basis(self) -> Any:
         """The last basis, for `load`."""
         return self._highs.getBasis()
+
+    def price_by_devex(self) -> None:
+        """Skip the steepest-edge weights, which are dear to set up whenever rows are added."""
+        self._set({"simplex_dual_edge_weight_strategy": _DEVEX})
 
     def add_columns(self, columns: sparse.csc_array) -> None:
         """Append columns for probabilities. Their limit of 2 never binds, so has no dual."""
@@ -131,7 +140,8 @@ class LinearProgram:
             if highs.getModelStatus() == status.kOptimal:
                 solution = highs.getSolution()
                 self._primal = True  # the basis stays feasible while only costs and columns change
-                point = np.minimum(np.maximum(solution.col_value, self.least), self.most)
+                point = np.maximum(solution.col_value[: len(costs)], self.least)
+                point = np.minimum(point, self.most)
                 return self._answer(costs, np.array(solution.row_dual) * -scale, point)
             if highs.getModelStatus() == status.kInfeasible and (ray := highs.getDualRay())[1]:
                 proof = self._answer(0 * costs, -np.array(ray[2]) / np.abs(ray[2]).max(), None)
@@ -152,7 +162,7 @@ class LinearProgram:
     ) -> LinearProgram:
         """Return a program with this matrix and other limits, which starts from this basis."""
         program = LinearProgram(self.matrix, low, high, least, most, self.clock)
-        program._highs.setBasis(self.basis)
+        program.start_from(self.basis)
         return program
 
     def _hold(self, matrix: sparse.csc_array | sparse.csr_array) -> None:

@@ -23,6 +23,7 @@ from cfbounds import tolerances
 from cfbounds.clock import Clock
 from cfbounds.optimize.bilinear import Bilinear
 from cfbounds.optimize.highs import Answer, LinearProgram
+from cfbounds.optimize.mixtures import Mixtures, PricedProgram
 
 _FEW_PRODUCTS = 150  # up to here, loading every plane is quicker than finding those that bind
 
@@ -51,11 +52,23 @@ class Box(NamedTuple):
     basis: Any = None
 
 
+class Lagrangian(NamedTuple):
+    """In the box, the objective is at most `constant + slopes @ v`.
+
+    Each mixture takes `prices.max() - prices @ q` off that, for its own `prices` and shares `q`.
+    """
+
+    constant: float
+    slopes: np.ndarray
+    prices: list[np.ndarray]
+
+
 class Relaxation:
     """The linear relaxation over one box.
 
-    Its rows are the program's, then the objective, then the box's extra rows. In a large program,
-    or with a `separate` that gives cuts, planes and cuts are rows only while they are needed.
+    Its rows are the program's, the objective, the mixtures' and then the box's extra rows. In a
+    large program, or with a `separate` that gives cuts, planes and cuts are rows only while they
+    are needed.
     """
 
     def __init__(
@@ -69,6 +82,10 @@ class Relaxation:
         objective = sparse.csr_array(costs[None] / self._unit)
         self._base = program.with_rows(objective, np.array([-np.inf]), np.array([np.inf]))
         self._lp: LinearProgram | None = None
+        self._mixtures = None
+        if program.mixtures:
+            self._mixtures = own = Mixtures(program.mixtures, len(costs), len(self._base.low))
+            self._base = self._base.with_rows(own.links, own.low, own.high)
 
     @property
     def lp(self) -> LinearProgram:
@@ -94,15 +111,36 @@ class Relaxation:
         )
         low, high = np.concatenate([base.low, low]), np.concatenate([base.high, high])
         matrix = sparse.csr_array(layout, shape=(len(low), len(least)))
-        if self._lp is None:
+        if self._lp is not None:
+            self._lp.load(matrix, low, high, least, most, box.basis)
+        elif self._mixtures is None:
             self._lp = LinearProgram(matrix, low, high, least, most, self.clock)
         else:
-            self._lp.load(matrix, low, high, least, most, box.basis)
+            self._lp = PricedProgram(matrix, low, high, least, most, self.clock, self._mixtures)
+        if not self.is_whole:
+            self._lp.price_by_devex()
         return True
+
+    def lagrangian(self, answer: Answer, is_kept: np.ndarray) -> Lagrangian:
+        """Charge for every row at an answer's multipliers, but for some rows of the program."""
+        duals = answer.duals.copy()
+        duals[np.flatnonzero(is_kept)] = 0
+        duals, worth, reduced, error = self.lp.certificate(self.costs, duals)
+        prices = self._mixtures.prices(duals) if self._mixtures else []
+        rounding = error @ np.maximum(-self.least, self.most)
+        return Lagrangian(worth + rounding + sum(own.max() for own in prices), reduced, prices)
 
     def box(self) -> Box:
         """Return the present box."""
         return Box(self.least, self.most, self.rows, self.lp.basis)
+
+    def narrow_by_costs(self, answer: Answer, floor: float) -> None:
+        """Shrink the box: moving a variable off its best limit loses its reduced cost."""
+        least, most = self.least, self.most
+        with np.errstate(divide="ignore", over="ignore"):
+            reach = (answer.bound - floor + tolerances.ROUNDING) / np.abs(answer.reduced)
+        np.maximum(least, np.where(answer.reduced > 0, most - reach, least), out=least)
+        np.minimum(most, np.where(answer.reduced < 0, least + reach, most), out=most)
 
     def require(self, floor: float) -> None:
         """Leave out the points whose value is below `floor`."""

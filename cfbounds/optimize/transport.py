@@ -85,6 +85,20 @@ def transport_bounds(
     return bounds.reshape(sets, problems)
 
 
+def above(floors: np.ndarray, *marginals: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return what some floors, by (set, state, state), leave free of two marginals.
+
+    That is each marginal's rest as a distribution, and the mass of that rest.
+    """
+    rest = [np.maximum(own - floors.sum(axis=2 - axis), 0) for axis, own in enumerate(marginals)]
+    totals = [own.sum(axis=1, keepdims=True) for own in rest]
+    shares = [
+        np.divide(own, total, out=whole.copy(), where=total > 0)
+        for own, total, whole in zip(rest, totals, marginals, strict=True)
+    ]
+    return shares, totals[0][:, 0]
+
+
 def transport(gains: np.ndarray, marginals: Sequence[np.ndarray], clock: Clock) -> Couplings:
     """Solve each problem by the revised simplex method, all in step. `gains` is (problem, cell).
 

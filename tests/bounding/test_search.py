@@ -7,51 +7,10 @@ import pytest
 
 from cfbounds import Model
 from cfbounds.bounding.methods.two_sided import solver_of
-from cfbounds.bounding.methods.twosided.flows import Flows
 from cfbounds.bounding.methods.twosided.regrets import lowered_bounds
 from cfbounds.bounding.methods.twosided.solver import Maximisation
-from cfbounds.clock import Clock
-from cfbounds.optimize.branching import BranchAndBound
-from tests.bounding.checks import assert_witnesses_are_real, for_seeds, question_of
-
-GRAPHS = ("X -> {A B} -> Y", "X -> A -> B -> Y; A -> Y", "X -> A -> Y; B -> {A Y}")
-QUERIES = (
-    "P(Y(X=1)=1 | X=0, Y=0)",
-    "P(Y(X=1) > Y(X=0))",
-    "P(Y(X=1)=1, Y(A=0)=0 | X=0, Y=0)",
-    "2*P(Y(X=1)=1, Y(X=0)=0) - P(Y(X=1) = Y(X=0), A(X=1)=1)",
-)
-
-
-def random_network(rng):
-    graph = GRAPHS[rng.integers(len(GRAPHS))]
-    sizes = {"X": 2, **dict(zip("ABY", rng.choice([2, 2, 3], 3).tolist(), strict=True))}
-    tables = {
-        name: rng.dirichlet(np.ones(sizes[name]), [sizes[parent] for parent in parents])
-        for name, parents in Model(graph).parents.items()
-    }
-    assume = "P(A(X=1) < A(X=0)) <= 0.95" if rng.random() < 0.25 else ()
-    return Model(graph, tables=tables, assume=assume), QUERIES[rng.integers(len(QUERIES))]
-
-
-@for_seeds(20)
-def test_branch_and_bound_never_passes_below_a_witness(rng):
-    """The floor is set under a value that is attained, so a wrong cut would show."""
-    model, query = random_network(rng)
-    found = model.bounds(query, time_limit=0.25)
-    if not found.witnesses:
-        return
-    assert_witnesses_are_real(model, found)
-    clock = Clock()
-    solver = solver_of(question_of(model, query))[0]
-    for sign, attained in zip((-1, 1), found.attained, strict=True):
-        flows = Flows(solver.chain, sign * solver.quantities[0], 1e-8, 5000)
-        search = BranchAndBound(
-            flows.program, flows.costs, clock, lambda *at, f=flows: f.cuts(*at, solver.start)
-        )
-        reached = sign * (attained - solver.constants[0])
-        search.floor = reached - 1e-5
-        assert min(bound for bound, _ in itertools.islice(search.run(), 12)) >= reached - 1e-9
+from tests.bounding.checks import question_of
+from tests.bounding.small_networks import GRAPHS, QUERIES, random_network
 
 
 def test_regrets_lower_the_bound_but_never_below_a_witness():

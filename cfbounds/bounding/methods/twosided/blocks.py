@@ -38,6 +38,9 @@ class SettingLimits(NamedTuple):
     low: np.ndarray  # settings by rows
     high: np.ndarray
     is_exact: bool  # whether they imply the block's `bound`
+    # For two copies of known rows: their marginals by (setting, state), and each cell's place
+    # among the pairs of those states.
+    pair: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
 
 class JointLimits(NamedTuple):
@@ -50,6 +53,7 @@ class JointLimits(NamedTuple):
     high: np.ndarray
     is_exact: bool  # whether every such point comes from a real prior
     by_vertices: bool = False  # whether the columns are the vertices, and the one row is their sum
+    is_long: bool = False  # whether the columns are many, and the first row is their sum
 
     @classmethod
     def of(cls, settings: np.ndarray, forms: Forms, cells: Cells, is_exact: bool) -> JointLimits:
@@ -88,10 +92,17 @@ class Block(Protocol):
         """Return a prior at least as good for these gains, and a bound on the best."""
         ...
 
+    def most(self, prior: BlockPrior, gains: np.ndarray) -> float:
+        """Bound the gains of every prior. `prior` is a good one to start from."""
+        ...
+
     def setting_limits(self) -> SettingLimits:
         """Return what limits each setting's law."""
         ...
 
-    def joint_limits(self, settings: np.ndarray) -> list[JointLimits]:
-        """Return what ties the laws of these settings together, in independent parts."""
+    def joint_limits(self, settings: np.ndarray, gains: np.ndarray) -> list[JointLimits]:
+        """Return what ties the laws of these settings together, in independent parts.
+
+        Parts may hold further settings. One that cannot be exact is closest for these `gains`.
+        """
         ...

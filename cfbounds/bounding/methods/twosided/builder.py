@@ -7,6 +7,7 @@ from scipy import sparse
 
 from cfbounds import limits
 from cfbounds.optimize.bilinear import Bilinear, Vertices
+from cfbounds.optimize.mixtures import Mixture
 
 
 class ProgramBuilder:
@@ -24,6 +25,7 @@ class ProgramBuilder:
         )
         self.least[0], self.size = 1, 1
         self.vertices: list[Vertices] = []
+        self.mixtures: list[Mixture] = []
         self._rows = [(sparse.csr_array((0, self.width)), np.zeros(0), np.zeros(0))]
         self._products = np.zeros((3, 0), dtype=int)
 
@@ -74,4 +76,5 @@ class ProgramBuilder:
             *ranges,
             self._products,
             tuple(self.vertices),
+            tuple(self.mixtures),
         )

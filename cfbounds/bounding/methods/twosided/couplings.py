@@ -131,7 +131,7 @@ class RowGroups:
         self.is_small = sizes.max() * math.log(self.classes) < math.log(listed)
         self.forbidden = self.gains(forbidden.rows, forbidden.states) if forbidden else None
         self._fitting = forbidden.fitting if forbidden else None
-        self._listings: dict[tuple[int, tuple[int, ...]], Listing | None] = {}
+        self._listings: dict[tuple[int, tuple[int, ...], int], Listing | None] = {}
 
     @cached_property
     def middle(self) -> np.ndarray:
@@ -209,12 +209,12 @@ class RowGroups:
         ), found.bounds
 
     def solve_one(
-        self, coupling: Coupling, group: int, gains: Sequence[RowGains], rounds: int
+        self, coupling: Coupling, group: int, gains: Sequence[RowGains], rounds: int, is_proof: bool
     ) -> tuple[Coupling, float]:
         """Improve one group by a linear program over the rows that have gains, and bound it.
 
         The program is solved whole if it is small, else by some rounds of column generation,
-        which starts from the present functions.
+        which starts from the present functions. For a proof, those are skipped if they give none.
         """
         own = [part for part in (p.where(p.groups == group) for p in gains) if len(part.groups)]
         if not own:
@@ -227,7 +227,7 @@ class RowGroups:
                 return coupling, math.inf
             bound, point = answer.bound, (answer.point, listing.functions)
         else:
-            found = self._generate(coupling, group, own, rounds)
+            found = self._generate(coupling, group, own, rounds, is_proof)
             if found.values is None:
                 return coupling, found.bound
             bound, point = found.bound, found.point()
@@ -253,12 +253,12 @@ class RowGroups:
         leader = linked(self.low.shape[1], pairs.T)
         return np.flatnonzero(np.isin(leader, leader[places])).tolist()
 
-    def listing(self, group: int, places: list[int]) -> Listing | None:
-        """Return all the functions of some `tied` places, if they are few."""
-        key = group, tuple(places)
+    def listing(self, group: int, places: list[int], most: int = _FUNCTIONS) -> Listing | None:
+        """Return all the functions of some `tied` places, if there are at `most` so many."""
+        key = group, tuple(places), most
         if key not in self._listings:
             low, high = self.low[group, places], self.high[group, places]
-            functions = list_functions(high > 0, *self._banned(group, places), _FUNCTIONS)
+            functions = list_functions(high > 0, *self._banned(group, places), most)
             self._listings[key] = None
             if functions is not None and len(functions):
                 self._listings[key] = Listing(functions, low, high, self.clock)
@@ -273,7 +273,7 @@ class RowGroups:
         return np.searchsorted(places, pairs[keep]), tables[keep]
 
     def _generate(
-        self, coupling: Coupling, group: int, gains: Sequence[RowGains], rounds: int
+        self, coupling: Coupling, group: int, gains: Sequence[RowGains], rounds: int, is_proof: bool
     ) -> Progress:
         """Solve a program over a junction tree if it is sparse, else by column generation."""
         tables: dict[tuple[int, ...], np.ndarray] = {}
@@ -284,13 +284,16 @@ class RowGroups:
         costs = np.concatenate([table.ravel() for table in tables.values()])
         places, forms = self.forms(group, list(tables), sparse.csr_array(costs[None]))
         polytope: Polytope
+        priced = min(2**22, 5000 * (rounds - 1))
         if len(tables) < 3 * len(places) and can_list(forms.joint, max(3000, len(costs))):
             polytope = Listed(forms, self.clock)
+        elif is_proof and forms.joint.cells > priced:
+            return Progress(math.inf)
         else:
             seeds = np.unique(
                 coupling.classes[group, coupling.weights[group] > 0][:, places], axis=0
             )
-            polytope = Generated(forms, self.clock, seeds, min(2**22, 5000 * (rounds - 1)))
+            polytope = Generated(forms, self.clock, seeds, priced)
         objective = np.append(np.zeros(len(forms.low)), 1)
         slack = tolerances.NEGLIGIBLE * np.abs(costs).max()
         return finish(itertools.islice(polytope.maximize(objective, slack), rounds))

@@ -11,85 +11,60 @@ held only to the marginals, this is the linear program whose value is the outer 
 products say that every context must use one and the same law, which is all that the sweep left out.
 Branch and bound enforces them through McCormick's planes.
 
-A context may be left out: its mass then earns the outer backward message there, which is at least
-what any model earns. So the program is a relaxation whichever contexts are kept.
+A slot may be left out, as `stakes` describes: its mass then earns at least what any model would. So
+the program is a relaxation whichever slots are kept.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from cfbounds import limits, tolerances
-from cfbounds.bounding.methods.twosided.blocks import BlockPrior, SettingLimits
+from cfbounds.bounding.methods.twosided.blocks import Block, BlockPrior, SettingLimits
 from cfbounds.bounding.methods.twosided.builder import ProgramBuilder
-from cfbounds.bounding.methods.twosided.sweeps import Chain, Message, law_factor, pass_freely
+from cfbounds.bounding.methods.twosided.law_unknowns import LawUnknowns
+from cfbounds.bounding.methods.twosided.stakes import Slots, Stakes
+from cfbounds.bounding.methods.twosided.sweeps import Message
 from cfbounds.inference.factors import UNIT, Factor, Scope
-from cfbounds.optimize.bilinear import Vertices
-from cfbounds.optimize.relaxation import Cut
-
-_ENTRIES = 2**21  # in one forward message, each of which is a row of a sparse matrix
-_UNREACHED = 0.001  # the share of its reach that a context counts with, if a reference avoids it
-_CUT_EFFORT = 30  # rounds of column generation to prove one cut
 
 
-class _Laws(NamedTuple):
-    """Settings of one block, with the unknown of each entry of their laws; 0 marks none."""
+class Layer(NamedTuple):
+    """The unknowns of one block, by slot. Slots of one setting that share a mass count as one.
 
-    block: int
-    settings: np.ndarray
-    unknowns: np.ndarray
-    is_exact: bool  # whether the program's rows allow only laws of a real prior
+    The `distinct` masses are `sums @ v`, over the unknowns before them.
+    """
 
-
-class _Reference(NamedTuple):
-    """Some priors, with the messages that reach each block under them."""
-
-    priors: Sequence[BlockPrior]
-    forward: dict[int, Message]
-    backward: dict[int, Message]
-
-    @classmethod
-    def of(cls, chain: Chain, payoffs: np.ndarray, priors: Sequence[BlockPrior]) -> _Reference:
-        forward: dict[int, Message] = {}
-
-        def record(number: int, message: Message) -> BlockPrior:
-            forward[number] = message
-            return priors[number]
-
-        chain.forward(record)
-        return cls(priors, forward, chain.backward(payoffs, priors).messages)
+    number: int
+    block: Block
+    facts: SettingLimits
+    settings: np.ndarray  # in order
+    masses: np.ndarray
+    laws: np.ndarray  # by (slot, cell), as the flows are; 0 marks none
+    flows: np.ndarray
+    distinct: np.ndarray
+    sums: sparse.csr_array
+    slots: sparse.csr_array  # marks the slots of each distinct mass
 
 
 class Flows:
     """`costs @ v + rounding` is at least the chain's value at each point that real priors make.
 
-    Contexts are left out as long as that adds at most `left_out` to the value of each of the
-    `references`, or of every model if there are none. Raises `LimitError` past `products` products.
+    Slots are left out while their stakes sum to at most `left_out`. Raises `LimitError` if the
+    others need more than `products` products.
     """
 
-    def __init__(
-        self,
-        chain: Chain,
-        payoffs: np.ndarray,
-        left_out: float,
-        products: int,
-        references: Sequence[Sequence[BlockPrior]] = (),
-    ) -> None:
-        limits.check(chain.schedule.largest, _ENTRIES, "entries in one step of a search")
-        self.chain, self._left_out = chain, left_out / max(len(chain.blocks), 1)
-        self._payoffs = payoffs
-        self._parts: list[_Laws] = []
-        # For each block: its number and scope, the outer message, and where mass is left out.
-        self._exits: list[tuple[int, Scope, np.ndarray, np.ndarray]] = []
+    def __init__(self, stakes: Stakes, left_out: float, products: int) -> None:
+        self.chain = chain = stakes.chain
+        self._stakes, self._to_spend = stakes, left_out
         self._builder = builder = ProgramBuilder(products)
-        self._outer = chain.outer(payoffs).messages
-        self._worst = chain.outer(-payoffs).messages
-        self._references = [_Reference.of(chain, payoffs, priors) for priors in references]
+        self.laws = LawUnknowns(builder, stakes)
+        self.layers: list[Layer] = []
+        self._exits: list[tuple[Slots, np.ndarray]] = []  # with a mark on those that are left out
 
         # Each row of `mass` gives one entry of the forward message in terms of the unknowns.
         scope: Scope = ()
@@ -100,72 +75,52 @@ class Flows:
             if kernel is None:
                 block = chain.blocks[step.block]
                 whole = tuple(dict.fromkeys(block.given + scope))
-                mass = self._pass(step.block, mass[self._places(scope, whole)], whole)
+                mass = self._pass(stakes.slots(step.block, whole), mass[self._places(scope, whole)])
                 scope, kernel = whole + block.own, UNIT
             if not mass.nnz:  # every context from here on is left out
                 break
             both = tuple(dict.fromkeys(scope + kernel.scope + step.scope))
-            entries = np.broadcast_to(kernel.aligned(both), self._shape(both)).ravel()
+            entries = np.broadcast_to(kernel.aligned(both), self.chain.shape(both)).ravel()
             where = self._places(step.scope, both), self._places(scope, both)
-            shape = math.prod(self._shape(step.scope)), mass.shape[0]
+            shape = math.prod(self.chain.shape(step.scope)), mass.shape[0]
             mass, scope = sparse.csr_array((entries, where), shape=shape) @ mass, step.scope
             limits.check(mass.nnz, 200 * builder.products, "entries in one search")
         else:
+            payoffs = chain.raised(stakes.payoffs)
             builder.costs += Message(Factor(scope, payoffs), chain.log).values(scope) @ mass
+        self.laws.limit_gains()
         self.program, self.costs = builder.program(), builder.costs[: builder.size]
         self.rounding = tolerances.NEGLIGIBLE * float(np.abs(self.costs).sum())
 
-    def laws(self, point: np.ndarray, priors: Sequence[BlockPrior]) -> list[BlockPrior]:
-        """Return the laws at a relaxed point, with those of `priors` where it has none."""
-        laws = [prior.law.copy() for prior in priors]
-        for block, settings, unknowns, _ in self._parts:
-            laws[block][settings] = point[unknowns] * (unknowns > 0)
-        return [prior._replace(law=law) for prior, law in zip(priors, laws, strict=True)]
+    def given_away(self, priors: Sequence[BlockPrior]) -> float:
+        """Return about how much the slots that were left out add to the value of some laws."""
+        return self._stakes.given_away(priors, self._exits)
 
-    def left_out_of(self, priors: Sequence[BlockPrior]) -> float:
-        """Return about how much the contexts that were left out add to the value of some laws."""
-        reference = _Reference.of(self.chain, self._payoffs, priors)
-        return sum(
-            float(self._shortfall(reference, number, scope, most, 0 * most) @ is_exit)
-            for number, scope, most, is_exit in self._exits
-        )
+    def _choose(self, slots: Slots, reach: np.ndarray) -> np.ndarray:
+        """Say which slots to keep. A block may spend an even share of what is left to spend."""
+        facts = self._stakes.facts[slots.block]
+        blocks_left = len(self.chain.blocks) - len(self._exits)
+        is_open = np.any(_differ(facts.least, facts.most)[slots.setting], axis=1) & (reach > 0)
+        stake = self._stakes.of(slots, reach) * is_open
+        order, is_kept = np.argsort(stake), np.empty(len(stake), dtype=bool)
+        is_kept[order] = np.cumsum(stake[order]) > self._to_spend / blocks_left
+        self._to_spend = max(self._to_spend - stake @ ~is_kept, 0)
+        self._exits.append((slots, is_open & ~is_kept))
+        return is_kept
 
-    def cuts(
-        self, point: np.ndarray, pull: np.ndarray, priors: Sequence[BlockPrior]
-    ) -> Iterator[Cut]:
-        """Yield limits of real priors that a point breaks, in the direction that it is pulled."""
-        for number, settings, unknowns, is_exact in self._parts:
-            columns, first = np.unique(unknowns, return_index=True)
-            slopes = np.zeros(unknowns.shape)
-            slopes.flat[first] = pull[columns] * (columns > 0)
-            if is_exact or np.abs(slopes).max() < tolerances.SOLVED:
-                continue
-            gains = np.zeros(priors[number].law.shape)
-            gains[settings] = slopes
-            _, most = self.chain.blocks[number].improve(priors[number], gains, _CUT_EFFORT)
-            if (slopes * point[unknowns]).sum() > most + self._left_out / 10:
-                yield Cut(unknowns[slopes != 0], slopes[slopes != 0], most)
-
-    def _pass(self, number: int, mass: sparse.csr_array, scope: Scope) -> sparse.csr_array:
-        """Split the mass of each setting and context, over `scope`, among the block's cells."""
-        builder, block = self._builder, self.chain.blocks[number]
-        facts = block.setting_limits()
-        count, cells = mass.shape[0], facts.least.shape[1]
-        setting = np.arange(count) // (count // len(facts.least))
-        most, reach = self._freely(number, self._outer[number], scope), mass @ builder.most
-        stake = self._stakes(number, scope, most, reach) * (reach > 0)
-        order = np.argsort(stake)
-        is_kept = np.empty(count, dtype=bool)
-        is_kept[order] = np.cumsum(stake[order]) > self._left_out
-        builder.costs += (most * ~is_kept) @ mass
-        self._exits.append((number, scope, most, ~is_kept & (reach > 0)))
-
-        is_open = _differ(facts.least, facts.most)[setting].any(axis=1)
-        forced = np.flatnonzero(is_kept & ~is_open)
-        where = (forced[:, None] * cells + np.arange(cells)).ravel(), np.repeat(forced, cells)
-        laws = facts.most[setting[forced]].ravel()
-        passed = sparse.csr_array((laws, where), shape=(count * cells, count)) @ mass
-        chosen = np.flatnonzero(is_kept & is_open)
+    def _pass(self, slots: Slots, mass: sparse.csr_array) -> sparse.csr_array:
+        """Split the mass of each slot among the block's cells."""
+        builder, number, setting = self._builder, slots.block, slots.setting
+        facts, (count, cells) = self._stakes.facts[number], slots.outer.shape
+        reach = mass @ builder.most
+        is_kept = self._choose(slots, reach)
+        is_exit = ~is_kept & (reach > 0)
+        builder.costs += (slots.rest * is_exit) @ mass
+        floors = facts.least[setting] * is_exit[:, None]
+        row, cell = np.nonzero(floors)
+        layout = floors[row, cell], (row * cells + cell, row)
+        passed = sparse.csr_array(layout, shape=(count * cells, count)) @ mass
+        chosen = np.flatnonzero(is_kept)
         if not len(chosen):
             return passed
 
@@ -180,8 +135,7 @@ class Flows:
             number, facts, pairs // len(first), scaled[first], pairs % len(first)
         )
         if not facts.is_exact:  # the marginals alone would allow more than the outer sweep does
-            backward = self._flat(self._outer[number], scope + block.own).reshape(count, cells)
-            slopes = np.column_stack([backward[chosen] * (flows[pair] > 0), -most[chosen]])
+            slopes = np.column_stack([slots.outer[chosen] * (flows[pair] > 0), -slots.most[chosen]])
             sizes = np.abs(slopes).max(axis=1, keepdims=True)
             unknowns = np.column_stack([flows, masses])[pair]
             rows = builder.rows(unknowns, slopes / np.where(sizes > 0, sizes, 1))
@@ -189,29 +143,6 @@ class Flows:
         row, cell = np.nonzero(flows[pair])
         where = chosen[row] * cells + cell, flows[pair[row], cell]
         return passed + sparse.csr_array((reach[chosen][row], where), shape=passed.shape)
-
-    def _freely(self, number: int, backward: Message, scope: Scope) -> np.ndarray:
-        """Return the message after a block is passed freely, by setting and context."""
-        passed = pass_freely(self.chain.blocks[number], backward.factor, self.chain.sizes)
-        return self._flat(Message(passed, backward.log), scope)
-
-    def _stakes(self, number: int, scope: Scope, most: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """Return what leaving out each setting and context would add to the value.
-
-        `most` is the outer message there, and `reach` the most mass that can arrive.
-        """
-        at_worst = np.maximum(most + self._freely(number, self._worst[number], scope), 0) * reach
-        stakes = [self._shortfall(own, number, scope, most, reach) for own in self._references]
-        return np.max(stakes, axis=0) + _UNREACHED * at_worst if stakes else at_worst
-
-    def _shortfall(
-        self, reference: _Reference, number: int, scope: Scope, most: np.ndarray, reach: np.ndarray
-    ) -> np.ndarray:
-        """Return by how much some priors fall short of the outer message, times their mass."""
-        block, (priors, forward, backward) = self.chain.blocks[number], reference
-        earned = backward[number].times(law_factor(block, priors[number]), block.own)
-        mass = np.maximum(self._flat(forward[number], scope), _UNREACHED * reach)
-        return np.maximum(most - self._flat(earned, scope), 0) * mass
 
     def _flows(
         self,
@@ -231,9 +162,14 @@ class Flows:
         limits.check(possible.sum(), builder.products, "products in one search")
         masses = builder.new(sums @ builder.least, np.ones(sums.shape[0]))
         builder.require(sums - builder.rows(masses), 0, 0)
-        masses, laws = masses[kind], self._laws(number, settings, facts)
+        distinct, masses, laws = masses, masses[kind], self.laws.add(number, settings)[slot]
         flows = np.zeros(possible.shape, dtype=int)
-        flows[possible] = builder.multiply(masses[np.nonzero(possible)[0]], laws[slot][possible])
+        flows[possible] = builder.multiply(masses[np.nonzero(possible)[0]], laws[possible])
+        slots = sparse.csr_array((np.ones(len(kind)), (kind, np.arange(len(kind)))))
+        block, earlier = self.chain.blocks[number], sums[:, : distinct[0]]
+        self.layers.append(
+            Layer(number, block, facts, setting, masses, laws, flows, distinct, earlier, slots)
+        )
 
         # What is linear in a law also holds of its flows, with the mass in the place of 1.
         unknowns = np.column_stack([flows, masses])
@@ -251,44 +187,11 @@ class Flows:
                 builder.require(rows, least, most)
         return flows, masses
 
-    def _laws(self, number: int, settings: np.ndarray, facts: SettingLimits) -> np.ndarray:
-        """Return an unknown for each possible entry of some settings' laws, all from one prior."""
-        builder = self._builder
-        laws = np.zeros((len(settings), facts.most.shape[1]), dtype=int)
-        for part in self.chain.blocks[number].joint_limits(settings):
-            least, most = facts.least[part.settings].ravel(), facts.most[part.settings].ravel()
-            values = sparse.csr_array(part.values)
-            columns = builder.new(np.zeros(values.shape[1]), np.ones(values.shape[1]))
-            builder.require(part.rows @ builder.rows(columns), part.low, part.high)
-            # An entry that is one column needs no unknown of its own.
-            alone = (np.diff(values.indptr) == 1) & (values.sum(axis=1) == 1) & (most > 0)
-            alone &= not part.by_vertices
-            summed = np.flatnonzero(~alone & (most > 0))
-            unknowns = np.zeros(len(most), dtype=int)
-            unknowns[alone] = same = columns[values.indices[values.indptr[:-1][alone]]]
-            builder.least[same], builder.most[same] = least[alone], most[alone]
-            unknowns[summed] = builder.new(least[summed], most[summed])
-            sums = values[summed] @ builder.rows(columns)
-            builder.require(sums - builder.rows(unknowns[summed]), 0, 0)
-            if part.by_vertices:
-                builder.vertices.append(
-                    Vertices(columns, unknowns[summed], values[summed].toarray())
-                )
-            table = unknowns.reshape(len(part.settings), -1)
-            laws[np.searchsorted(settings, part.settings)] = table
-            self._parts.append(_Laws(number, part.settings, table, part.is_exact))
-        return laws
-
-    def _flat(self, message: Message, scope: Scope) -> np.ndarray:
-        return np.broadcast_to(message.values(scope), self._shape(scope)).ravel()
-
-    def _shape(self, scope: Scope) -> list[int]:
-        return [self.chain.sizes[node] for node in scope]
-
     def _places(self, scope: Scope, within: Scope) -> np.ndarray:
         """Return, for each entry of a table over `within`, its place in one over `scope`."""
-        places = Factor(scope, np.arange(math.prod(self._shape(scope))).reshape(self._shape(scope)))
-        return np.broadcast_to(places.aligned(within), self._shape(within)).ravel()
+        shape = self.chain.shape(scope)
+        places = Factor(scope, np.arange(math.prod(shape)).reshape(shape))
+        return np.broadcast_to(places.aligned(within), self.chain.shape(within)).ravel()
 
 
 def _differ(low: np.ndarray, high: np.ndarray) -> np.ndarray:

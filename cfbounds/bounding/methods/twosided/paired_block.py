@@ -31,7 +31,7 @@ class PairedBlock:
 
     def __init__(self, table: TableBlock) -> None:
         self.district, self.given, self.own = table.district, table.given, table.own
-        self.shape, self._table = table.shape, table
+        self.shape, self.table = table.shape, table
         rows, size = table.rows, table.rows.classes
         self._pair = rows.group[table.read[0]]  # of each setting
         self._vertices, error = corners(rows.low[:, 0], rows.low[:, 1])
@@ -67,20 +67,36 @@ class PairedBlock:
             prior = self._prior(np.where(is_kept, prior.record, totals.argmax(axis=1)))
         return prior, float(best.sum() + np.vdot(np.abs(gains), error))
 
+    def least_at_vertices(self, gains: np.ndarray, best: np.ndarray, spare: float) -> np.ndarray:
+        """Return lower limits on the laws, if each pair is at a vertex and loses at most `spare`.
+
+        A pair's loss is by how much its settings' gains fall short of their `best`.
+        """
+        laws, error = self._corners
+        losses = np.zeros(self._vertices.shape[:2])
+        earned = (laws @ gains[:, :, None])[..., 0] + (np.abs(gains) * error).sum(axis=1)[:, None]
+        np.add.at(losses, self._pair, np.maximum(best[:, None] - earned, 0))
+        is_allowed = losses <= np.maximum(losses.min(axis=1, keepdims=True), spare)
+        return np.where(is_allowed[self._pair, :, None], laws, 1).min(axis=1) - error
+
+    def most(self, prior: BlockPrior, gains: np.ndarray) -> float:
+        """Sum the pairs' best vertices."""
+        return self.improve(prior, gains, 0)[1]
+
     def setting_limits(self) -> SettingLimits:
         """Return those of the table."""
-        return self._table.setting_limits()
+        return self.table.setting_limits()
 
-    def joint_limits(self, settings: np.ndarray) -> list[JointLimits]:
+    def joint_limits(self, settings: np.ndarray, gains: np.ndarray) -> list[JointLimits]:
         """Return those of the table."""
-        return self._table.joint_limits(settings)
+        return self.table.joint_limits(settings, gains)
 
     def _prior(self, chosen: np.ndarray) -> BlockPrior:
         law = self._corners.laws[np.arange(len(self._pair)), chosen[self._pair]]
         return BlockPrior(law, partial(self._build, chosen), chosen)
 
     def _build(self, chosen: np.ndarray) -> Prior:
-        weights, size = self._vertices[np.arange(len(chosen)), chosen], self._table.rows.classes
+        weights, size = self._vertices[np.arange(len(chosen)), chosen], self.table.rows.classes
         classes = np.empty((*weights.shape, 2), dtype=np.intp)
         classes[..., 0], classes[..., 1] = np.divmod(np.arange(size * size), size)
-        return self._table.build(Coupling(weights, classes))
+        return self.table.build(Coupling(weights, classes))

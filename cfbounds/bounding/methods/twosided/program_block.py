@@ -94,6 +94,10 @@ class ProgramBlock:
         found = self._best(self.form, gains)
         return (prior if found.values is None else self._block_prior(found)), found.bound
 
+    def most(self, prior: BlockPrior, gains: np.ndarray) -> float:
+        """Solve the district's program."""
+        return self._best(self.form, gains).bound
+
     def setting_limits(self) -> SettingLimits:
         """Limit each entry, and the marginals where a table gives them."""
         least, most = self.ranges
@@ -104,7 +108,7 @@ class ProgramBlock:
         ones = np.ones((len(least), 1))
         return SettingLimits(least, most, np.ones((1, self._cells)), 0 * ones, ones, False)
 
-    def joint_limits(self, settings: np.ndarray) -> list[JointLimits]:
+    def joint_limits(self, settings: np.ndarray, gains: np.ndarray) -> list[JointLimits]:
         """Describe the whole program, exactly if its columns can be listed."""
         program = self.program
         forms, wanted = program.forms, self.form[settings].ravel()

@@ -14,7 +14,7 @@ from cfbounds.bounding.methods.twosided.table_block import TableBlock
 from cfbounds.clock import Clock
 from cfbounds.errors import LimitError
 from cfbounds.inference.network import FreeFactor, Network
-from cfbounds.optimize.transport import Corners, corners, has_corners, transport_bounds
+from cfbounds.optimize.transport import Corners, above, corners, has_corners, transport_bounds
 
 _CHUNK = 2**18
 
@@ -98,16 +98,10 @@ class RestrictedBlock(TableBlock):
         """
         first, second = self.read
         floors = cell_floors(self.low, self._allowed)[first, :, second] * (1 - tolerances.ROUNDING)
-        rest = [
-            np.maximum(self.low[rows] - floors.sum(axis=axis), 0)
-            for rows, axis in ((first, 2), (second, 1))
-        ]
-        totals = [marginal.sum(axis=1, keepdims=True) for marginal in rest]
         return (
             self._allowed[first, :, second].reshape(len(first), -1),
             floors.reshape(len(first), -1),
-            [marginal / total for marginal, total in zip(rest, totals, strict=True)],
-            totals[0][:, 0],
+            *above(floors, self.low[first], self.low[second]),
         )
 
     def _tolled(

@@ -16,6 +16,7 @@ with the product of the two messages as its coefficients: the block's gains.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -103,10 +104,12 @@ def law_factor(block: Block, prior: BlockPrior) -> Factor:
     return Factor(block.given + block.own, prior.law.reshape(block.shape))
 
 
-def pass_freely(block: Block, message: Factor, sizes: dict[int, int]) -> Factor:
+def pass_freely(block: Block, message: Factor) -> Factor:
     """Pass a block as if it could choose anew in every setting and context: an upper bound."""
     seen = tuple([node for node in block.given if node in message.scope])
     context = tuple([node for node in message.scope if node not in block.given + block.own])
+    sizes = dict(zip(message.scope, message.table.shape, strict=True))
+    sizes.update(zip(block.given + block.own, block.shape, strict=True))
     shapes = [[sizes[node] for node in part] for part in (seen, context, block.own)]
     gains = np.empty([size for shape in shapes for size in shape])
     gains[...] = message.aligned(seen + context + block.own)
@@ -178,6 +181,16 @@ class Chain:
             chain.log += self.log - self._kernels_log
             yield chain
 
+    def with_blocks(self, blocks: Sequence[Block]) -> Chain:
+        """Return the same steps with other blocks for the same nodes."""
+        chain = copy.copy(self)
+        chain.blocks = list(blocks)
+        return chain
+
+    def shape(self, scope: Scope) -> list[int]:
+        """Return the shape of a table over some nodes."""
+        return [self.sizes[node] for node in scope]
+
     def outer(self, payoffs: np.ndarray) -> Backward:
         """Return the outer sweep, whose value is a proven bound."""
         return self.backward(self.raised(payoffs), [None] * len(self.blocks))
@@ -194,8 +207,22 @@ class Chain:
 
     def backward(self, payoffs: np.ndarray, priors: Sequence[BlockPrior | None]) -> Backward:
         """Sweep from the payoffs to the roots. A block whose prior is None is passed freely."""
-        message, messages = Message.of(Factor((self.selector,), payoffs), self.log), {}
-        for step in self.steps:
+        last = Message.of(Factor((self.selector,), payoffs), self.log)
+        return self._back(last, self.steps, priors)
+
+    def outer_before(self, number: int, message: Message) -> Message:
+        """Take a message that has passed a block through the rest of the outer sweep.
+
+        Nodes that are not the network's stay in it, so it can hold a batch of messages.
+        """
+        place = [step.block for step in self.steps].index(number)
+        return self._back(message, self.steps[place + 1 :], [None] * len(self.blocks)).total
+
+    def _back(
+        self, message: Message, steps: Sequence[Step], priors: Sequence[BlockPrior | None]
+    ) -> Backward:
+        messages = {}
+        for step in steps:
             self.clock.check()
             if step.kernel is not None:
                 message = message.times(step.kernel, step.drop)
@@ -203,7 +230,7 @@ class Chain:
             messages[step.block] = message
             block, prior = self.blocks[step.block], priors[step.block]
             if prior is None:
-                message = Message.of(pass_freely(block, message.factor, self.sizes), message.log)
+                message = Message.of(pass_freely(block, message.factor), message.log)
             else:
                 message = message.times(law_factor(block, prior), step.drop)
         return Backward(message, messages)

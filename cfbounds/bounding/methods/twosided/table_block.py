@@ -31,6 +31,7 @@ from cfbounds.inference.network import FreeFactor, Network, joint_law
 from cfbounds.optimize.transport import Corners, corners, has_corners, transport_bounds
 
 _CHUNK = 2**18  # entries in one batch of transport problems
+_PROOF_EFFORT = 100  # rounds of column generation for a bound
 _COPIES, _STATES = 24, 2000
 _PROGRAM_ENTRIES = 2**17  # gains of one group; past this its linear program would take too long
 
@@ -146,14 +147,18 @@ class TableBlock:
                 bounds[settings] = transport_bounds(flat, own, self.clock)
         return bounds
 
+    @property
+    def pair(self) -> list[np.ndarray]:
+        """Each copy's marginal by (setting, state), with one state for all outside its domain."""
+        copies = zip(self.domains, self.read, strict=True)
+        return [self._lump(self.low, list(domain))[read] for domain, read in copies]
+
     @cached_property
     def corners(self) -> Corners | None:
         """Each setting's extreme laws, where there are two copies with few states."""
         if not self.is_known or len(self.read) != 2 or self.read.shape[1] > _CHUNK // 64:
             return None
-        first, second = (
-            self._lump(self.low, list(d))[r] for d, r in zip(self.domains, self.read, strict=True)
-        )
+        first, second = self.pair
         shape, (ours, theirs) = (first.shape[1], second.shape[1]), map(len, self.domains)
         if not has_corners(shape):
             return None
@@ -170,13 +175,13 @@ class TableBlock:
         return self.prior_of(self.rows.start())
 
     def improve(
-        self, prior: BlockPrior, gains: np.ndarray, effort: int
+        self, prior: BlockPrior, gains: np.ndarray, effort: int, is_proof: bool = False
     ) -> tuple[BlockPrior, float]:
         """Recouple the groups of rows that are not at their best.
 
         Small groups are solved exactly. Large ones are rearranged, and then get `effort` rounds
         of column generation. Settings in which every law gains about the same are left out, and
-        counted at their best, as `steady`.
+        counted at their best, as `steady`. With `is_proof`, only the bound is wanted.
         """
         rows, coupling = self.rows, prior.record
         count = len(rows.low)
@@ -221,17 +226,21 @@ class TableBlock:
             is_open |= is_breached
         is_open &= by_group(matters) * rows.classes**2 <= _PROGRAM_ENTRIES
         for group in np.flatnonzero(is_open).tolist():
-            coupling, most_here = rows.solve_one(coupling, group, row_gains, 1 + effort)
+            coupling, most_here = rows.solve_one(coupling, group, row_gains, 1 + effort, is_proof)
             bounds[group] = min(bounds[group], most_here + steady[group])
         return self.prior_of(coupling), float(bounds.sum())
+
+    def most(self, prior: BlockPrior, gains: np.ndarray) -> float:
+        """Solve the groups whose best function can be found; bound the others by setting."""
+        return self.improve(prior, gains, _PROOF_EFFORT, is_proof=True)[1]
 
     def setting_limits(self) -> SettingLimits:
         """State each copy's marginal, and the Frechet bounds that follow from them."""
         return table_limits.setting_limits(self)
 
-    def joint_limits(self, settings: np.ndarray) -> list[JointLimits]:
+    def joint_limits(self, settings: np.ndarray, gains: np.ndarray) -> list[JointLimits]:
         """Describe each set of rows that these settings tie together."""
-        return table_limits.joint_limits(self, settings)
+        return table_limits.joint_limits(self, settings, gains)
 
     def row_gains(self, gains: np.ndarray, keep: np.ndarray) -> list[RowGains]:
         """Write the gains of the settings in `keep` as tables over the classes of their rows."""
