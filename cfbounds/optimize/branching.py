@@ -29,7 +29,7 @@ from cfbounds.optimize.relaxation import Box, Relaxation, Separator
 _NARROWED_AT_ROOT, _NARROWED = 30, 4  # variables in one round of narrowing
 _PAYS = 0.8  # narrowing goes on while it leaves at most this share of the gap
 _ROUNDS = 12  # of adding rows to one relaxation
-_IDLE, _TRIES = 0.08, 3  # a split that gains less is tried again elsewhere, so many times in all
+_IDLE, _TRIES = 0.25, 3  # a split that gains less is tried again elsewhere, so many times in all
 _MEAN = 0.1  # the weight of the halves' plain mean in a split's gain
 
 Step = tuple[float, np.ndarray | None]

@@ -12,6 +12,7 @@ it left out holds the bound up, and hands on three things:
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -74,7 +75,7 @@ class _Stages:
 
     def run(self) -> Iterator[None]:
         """Run stages. After one that closes little, leave out less, or else allow a larger one."""
-        search, share = self.search, _LEFT_OUT
+        search, share, is_polished = self.search, _LEFT_OUT, False
         affordable = _PRODUCTS_A_SECOND * search.chain.clock.allowance
         products = first = int(np.clip(affordable, _FEWEST_PRODUCTS, _MOST_PRODUCTS))
         for _ in range(_STAGES):
@@ -88,7 +89,10 @@ class _Stages:
                     left_out *= 2
                 yield
             before, is_cramped = search.gap, left_out > wanted
-            if flows is not None:
+            if is_cramped and not is_polished:  # the witness may be the cheaper side to improve
+                is_polished = True
+                yield from itertools.islice(search.ascend(self.witness, None, _EXACT_EFFORT), 1)
+            if flows is not None and search.gap > search.slack:
                 yield from self._stage(flows, left_out, is_cramped)
             if search.gap < 0.9 * before:
                 share = _LEFT_OUT
@@ -133,7 +137,8 @@ class _Stages:
                 least = max(_RIVAL * search.gap, 2 * left_out * is_cramped)
                 self.rivals += (rivals := self._rivals(flows, laws, backward, least))
             is_spent = search.slack / 4 < spent and bound - search.value < _SPENT * spent
-            if not at_root and (rivals or is_spent):
+            has_failed = was_at_root and hint is None  # the solver would fail on the halves too
+            if not at_root and (rivals or is_spent or has_failed):
                 break
             tree.floor = search.value + 0.99 * search.slack - margin
         self._hand_on(flows, tree.regions())

@@ -87,7 +87,8 @@ class Stakes:
             shortfalls = [self._shortfall(own, slots) for own in self._references]
             self._rates[number] = np.max(shortfalls, axis=0), slots.rest + loss
         shortfall, spread = self._rates[number]
-        return shortfall + _UNREACHED * np.maximum(spread, 0) * reach
+        at_most = np.maximum(spread, 0) * reach  # a rival may since have been ruled out
+        return np.minimum(shortfall, at_most) + _UNREACHED * at_most
 
     def gains(self, number: int) -> np.ndarray:
         """Return a block's gains at the witness."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _DESCRIBED = 600  # columns that a junction tree may have, beyond two for each feature
 _LISTED = 600  # functions that may all be columns of a search; more are generated as needed
 _PRICED = 2**19  # functions times the settings that read them, for those to be generated
-_CORE = 2000  # columns of the junction tree for the settings that matter most
+_CORE = 1000  # columns of the junction tree for the settings that matter most
 _GROUPS = 200  # whose vertices are listed for a whole block
 
 
