@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 
 from cfbounds import Model
 from cfbounds.bounding.methods.two_sided import solver_of
-from cfbounds.bounding.methods.twosided import table_limits
+from cfbounds.bounding.methods.twosided import narrowing, table_limits
 from cfbounds.bounding.methods.twosided.dominance import settle
 from cfbounds.bounding.methods.twosided.narrowed_block import narrowed_to
 from cfbounds.bounding.methods.twosided.refining import refine
@@ -104,6 +104,26 @@ def test_settling_keeps_a_best_model_and_often_leaves_one_vertex():
                 assert narrowed.outer(payoffs).value + forgone >= best - 1e-12
                 settled += all(np.allclose(own.least, own.most) for own in facts)
     assert settled >= 20
+
+
+def test_masses_that_are_dear_to_narrow_keep_their_ranges(monkeypatch):
+    """Each of the 1,600 masses at Y would take six transport problems of 40 by 40."""
+    rng, batches = np.random.default_rng(0), []
+    tables = {"A": rng.dirichlet(np.ones(40), 2), "Y": rng.dirichlet([1, 1], 40)}
+    model = Model("X -> A -> Y", tables={"X": [0.5, 0.5], **tables})
+    most = narrowing._Sweep.most
+
+    def counted(sweep, slopes, layers):
+        batches.append(slopes.shape[1] * (layers > 0))
+        assert sum(batches) < 1000
+        return most(sweep, slopes, layers)
+
+    monkeypatch.setattr(narrowing._Sweep, "most", counted)
+    search = next(searches(model, QUERIES[0]))
+    for _ in refine(search):
+        if batches:
+            break
+    assert batches
 
 
 @for_seeds(20)

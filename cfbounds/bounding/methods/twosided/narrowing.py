@@ -38,6 +38,7 @@ _MULTIPLIERS = np.array([0.0, 0.03, 0.3])  # in units of a mass's range over the
 _MASSES = 50  # narrowed in one round
 _WORTHY_MASS, _WORTHY_LAW = 1e-3, 1e-2  # the least fault to narrow for, as a share of the largest
 _ENTRIES = 2**21  # in one batch of sweeps
+_WORK = 2**30  # of the sweeps for one layer's masses; past this they keep their ranges
 
 
 class _Sweep(NamedTuple):
@@ -63,6 +64,10 @@ class _Sweep(NamedTuple):
         for number in reversed(range(layers)):
             slopes = self.back(number, slopes)[0]
         return slopes[0] + rounding
+
+    def work(self, layers: int) -> int:
+        """Estimate one problem's work in `most`: a transport problem takes its cells squared."""
+        return sum(layer.flows.size * layer.flows.shape[1] for layer in self.layers[:layers])
 
 
 class _Loss(NamedTuple):
@@ -199,7 +204,10 @@ class Narrowing:
             slopes = sweep.back(number, slopes)[0]
             is_wide = (most - least)[layer.distinct] > tolerances.SOLVED
             chosen = np.flatnonzero(np.isin(layer.distinct, masses) & is_wide)
-            step = max(1, _ENTRIES // (2 * len(_MULTIPLIERS) * len(slopes)))
+            each = 2 * len(_MULTIPLIERS)
+            if each * len(chosen) * sweep.work(number) > _WORK:
+                continue
+            step = max(1, _ENTRIES // (each * len(slopes)))
             for start in range(0, len(chosen), step):
                 self._flows.chain.clock.check()
                 part = chosen[start : start + step]
