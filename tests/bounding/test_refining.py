@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 
 from cfbounds import Model
 from cfbounds.bounding.methods.two_sided import solver_of
-from cfbounds.bounding.methods.twosided import narrowing, table_limits
+from cfbounds.bounding.methods.twosided import dominance, narrowing, table_limits
 from cfbounds.bounding.methods.twosided.dominance import settle
 from cfbounds.bounding.methods.twosided.narrowed_block import narrowed_to
 from cfbounds.bounding.methods.twosided.refining import refine
@@ -144,3 +144,37 @@ def test_a_narrowed_block_bounds_every_law_within_its_ranges(rng):
             ).fun
             assert bound >= exact - 1e-9
             assert least.shape[1] > 1 or bound <= exact + 1e-9
+
+
+def contradicting_findings(seed):
+    """Return a chain whose findings contradict each other, so that its masses are below 1e-400."""
+    links, rng = [f"L{number}" for number in range(120)], np.random.default_rng(seed)
+    sticky, telling = [[1 - 1e-4, 1e-4], [2e-4, 1 - 2e-4]], [[1 - 1e-9, 1e-9], [1e-9, 1 - 1e-9]]
+    graph = [" -> ".join(["X", *links, "Y"]), "X -> A -> Y", *(f"{n} -> S{n}" for n in links)]
+    tables = {"X": [0.5, 0.5], "A": rng.dirichlet([1] * 5, 2), "Y": rng.dirichlet([1] * 4, (2, 5))}
+    tables |= dict.fromkeys(links, sticky) | {f"S{name}": telling for name in links}
+    seen = ", ".join(f"S{name}={number % 2}" for number, name in enumerate(links))
+    return Model("; ".join(graph), tables=tables), f"P(Y(X=1)=1 | X=0, Y=0, {seen})"
+
+
+def test_masses_that_underflow_do_not_pass_for_a_proof():
+    """The first witness has 0.99265, and a later one has more."""
+    model, query = contradicting_findings(1)
+    found = model.bounds(query, time_limit=60)
+    assert found.upper >= found.witnesses[1].evaluate(query) > 0.99999
+    for search in searches(*contradicting_findings(0)):
+        attained = search.value
+        assert min(blind_bounds(search, 0.01, 4, search.best), default=np.inf) >= attained - 1e-10
+
+
+@for_seeds(15)
+def test_no_best_vertex_is_narrowed_away(rng):
+    """Nothing is settled beforehand, so the search itself must choose among the vertices."""
+    shapes = {"A": (2,), "B": (2,), "Y": (2, 2)}
+    tables = {name: rng.dirichlet([1, 1], shape) for name, shape in shapes.items()}
+    model = Model("X -> {A B} -> Y", tables={"X": [0.5, 0.5], **tables})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dominance, "_ENTRIES", 0)
+        for search in searches(model, QUERIES[1]):
+            attained = search.value
+            assert min(blind_bounds(search, 1e-6, 20, search.best)) >= attained - 1e-10

@@ -117,8 +117,7 @@ class _Comparison:
             free.times(Factor(scope[: others.ndim], share * others)),
             self._size.times(Factor(scope, np.full(shape, tolerances.NEGLIGIBLE)), block.own),
         )
-        within = terms[0].factor.scope
-        total = Message(
-            Factor(within, reduce(np.add, (term.values(within) for term in terms))), 0.0
-        )
+        within, log = terms[0].factor.scope, max(term.log for term in terms)
+        tables = (term._replace(log=term.log - log).values(within) for term in terms)
+        total = Message(Factor(within, reduce(np.add, tables)), log)
         return self._chain.outer_before(self._number, total).values((_BATCH,))

@@ -17,10 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cfbounds import limits
 from cfbounds.bounding.methods.twosided.blocks import BlockPrior
 from cfbounds.bounding.methods.twosided.sweeps import Chain, Message, pass_freely
 from cfbounds.inference.factors import Factor, Scope
 
+_LOG = 300  # of a message's scale; a search has plain numbers, which must not underflow
 _UNREACHED = 1e-4  # the share of its reach that a slot counts with, if a reference avoids it
 
 
@@ -63,6 +65,8 @@ class Stakes:
         self.chain, self.payoffs, self.witness = chain, payoffs, references[0]
         self.facts = [block.setting_limits() for block in chain.blocks]
         self._outer, self._worst = (chain.outer(sign * payoffs).messages for sign in (1, -1))
+        logs = [abs(own.log) for own in (*self._outer.values(), *self._worst.values())]
+        limits.check(int(max(logs, default=0)), _LOG, "factors of e in the scale of a search")
         self._references = [_Reference.of(chain, payoffs, priors) for priors in references]
         self._slots: dict[int, Slots] = {}
         self._rates: dict[int, tuple[np.ndarray, np.ndarray]] = {}
