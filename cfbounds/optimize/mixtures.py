@@ -84,6 +84,7 @@ class PricedProgram(LinearProgram):
     ) -> None:
         self.mixtures, self.floor = mixtures, -math.inf
         self._held = np.zeros(0, dtype=np.intp)  # the columns that the solver has
+        self._prices: list[np.ndarray] = []  # at the last answer
         super().__init__(matrix, low, high, least, most, clock)
 
     def load(
@@ -110,17 +111,14 @@ class PricedProgram(LinearProgram):
 
     def maximize(self, costs: np.ndarray) -> Answer:
         """Solve and add columns in turns."""
-        answer = super().maximize(costs)
+        answer, noise = super().maximize(costs), tolerances.SOLVED * np.abs(costs).max()
         for _ in range(_ROUNDS):
             if answer.point is None or answer.bound <= self.floor:
                 break
-            prices = self.mixtures.prices(answer.duals)
-            missing, unit = sum(own.max() for own in prices), np.abs(costs).max()
-            if missing <= max(
-                _ENOUGH * min(answer.bound - self.floor, 1), tolerances.SOLVED * unit
-            ):
+            missing = sum(own.max() for own in self._prices)
+            if missing <= max(_ENOUGH * min(answer.bound - self.floor, 1), noise):
                 break
-            if not self._exchange(prices, tolerances.SOLVED * unit):
+            if not self._exchange(self._prices, noise):
                 break
             answer = super().maximize(costs)
         return answer
@@ -148,5 +146,6 @@ class PricedProgram(LinearProgram):
 
     def _answer(self, costs: np.ndarray, duals: np.ndarray, point: np.ndarray | None) -> Answer:
         answer = super()._answer(costs, duals, point)
-        best = sum(float(own.max()) for own in self.mixtures.prices(answer.duals))
+        self._prices = self.mixtures.prices(answer.duals)
+        best = sum(float(own.max()) for own in self._prices)
         return answer._replace(bound=answer.bound + best)

@@ -113,7 +113,8 @@ class Relaxation:
         matrix = sparse.csr_array(layout, shape=(len(low), len(least)))
         if self._lp is not None:
             self._lp.load(matrix, low, high, least, most, box.basis)
-        elif self._mixtures is None:
+            return True
+        if self._mixtures is None:
             self._lp = LinearProgram(matrix, low, high, least, most, self.clock)
         else:
             self._lp = PricedProgram(matrix, low, high, least, most, self.clock, self._mixtures)

@@ -9,8 +9,15 @@ from cfbounds import Model
 from cfbounds.bounding.methods.two_sided import solver_of
 from cfbounds.bounding.methods.twosided.regrets import lowered_bounds
 from cfbounds.bounding.methods.twosided.solver import Maximisation
-from tests.bounding.checks import question_of
+from tests.bounding.checks import assert_witnesses_are_real, for_seeds, question_of
 from tests.bounding.small_networks import GRAPHS, QUERIES, random_network
+
+
+@for_seeds(20)
+def test_a_short_search_gives_real_witnesses(rng):
+    model, query = random_network(rng)
+    if (found := model.bounds(query, time_limit=0.25)).witnesses:
+        assert_witnesses_are_real(model, found)
 
 
 def test_regrets_lower_the_bound_but_never_below_a_witness():

@@ -17,14 +17,14 @@ from cfbounds.bounding.methods.twosided.flows import Layer
 from cfbounds.optimize.relaxation import Box
 
 _KEPT = 0.3  # the share of its blame that a mass keeps, beside passing it on
-_HOPE, _TRUST = 0.25, 1  # the gain expected of an untried kind of split, and as how many splits
+_HOPE = 0.25  # the gain expected of an untried kind of split, which counts as one split
 
 
 class Blame:
     """Scores splits. A *kind* is the laws of one block, or its masses."""
 
     def __init__(self, blocks: int) -> None:
-        self._gains, self._splits = np.full((2, 2 * blocks), [[_HOPE * _TRUST], [_TRUST]])
+        self._gains, self._splits = np.full(2 * blocks, _HOPE), np.ones(2 * blocks)
 
     def scores(self, layers: Sequence[Layer], faults: np.ndarray, box: Box) -> np.ndarray:
         """Score each unknown, given the errors of its own products."""

@@ -106,3 +106,8 @@ class Block(Protocol):
         Parts may hold further settings. One that cannot be exact is closest for these `gains`.
         """
         ...
+
+
+def best_and_loss(block: Block, gains: np.ndarray) -> np.ndarray:
+    """Bound what each setting alone can gain, and what it can lose, as two rows."""
+    return block.bound(np.stack([gains, -gains], axis=1), np.arange(len(gains))).T

@@ -20,7 +20,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cfbounds import tolerances
-from cfbounds.bounding.methods.twosided.blocks import Block, BlockPrior
+from cfbounds.bounding.methods.twosided.blocks import Block, BlockPrior, best_and_loss
 from cfbounds.bounding.methods.twosided.paired_block import PairedBlock
 from cfbounds.bounding.methods.twosided.program_block import ProgramBlock
 from cfbounds.bounding.methods.twosided.sweeps import Chain, Message, pass_freely
@@ -72,7 +72,7 @@ def _least_entries(block: Block, gains: np.ndarray, needed: np.ndarray) -> np.nd
     if gains.size * cells * len(_MULTIPLIERS) > _ENTRIES:
         return least
     index = np.arange(settings)
-    most, loss = block.bound(np.stack([gains, -gains], axis=1), index).T
+    most, loss = best_and_loss(block, gains)
     spread = most + loss
     is_bound = spread > np.maximum(most - needed, tolerances.SOLVED * np.abs(most))
     if not is_bound.any():

@@ -22,7 +22,12 @@ from cfbounds.bounding.compile.feasible_set import FeasibleSet
 from cfbounds.bounding.compile.forbidden import Forbidden
 from cfbounds.bounding.compile.priors import Prior, within
 from cfbounds.bounding.methods.twosided import table_limits
-from cfbounds.bounding.methods.twosided.blocks import BlockPrior, JointLimits, SettingLimits
+from cfbounds.bounding.methods.twosided.blocks import (
+    BlockPrior,
+    JointLimits,
+    SettingLimits,
+    best_and_loss,
+)
 from cfbounds.bounding.methods.twosided.couplings import Coupling, RowGains, RowGroups
 from cfbounds.bounding.methods.twosided.rearranging import can_rearrange, rearrange
 from cfbounds.clock import Clock
@@ -192,7 +197,7 @@ class TableBlock:
         best, matters = np.full(len(gains), np.inf), np.asarray(gains.any(axis=1))
         size = np.abs(gains * prior.law).sum()
         if effort or rows.is_small:
-            best, loss = self.bound(np.stack([gains, -gains], axis=1), np.arange(len(gains))).T
+            best, loss = best_and_loss(self, gains)
             size = np.abs(best).sum() + np.abs(loss).sum()
             matters = best + loss > tolerances.NEGLIGIBLE * size / len(gains)
         negligible = tolerances.NEGLIGIBLE * size

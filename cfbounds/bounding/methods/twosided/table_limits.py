@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cfbounds import tolerances
-from cfbounds.bounding.methods.twosided.blocks import JointLimits, SettingLimits
+from cfbounds.bounding.methods.twosided.blocks import JointLimits, SettingLimits, best_and_loss
 from cfbounds.bounding.methods.twosided.couplings import linked
 from cfbounds.optimize.cells import Cells
 from cfbounds.optimize.joint import Joint
@@ -149,7 +149,7 @@ def _tied_rows(block: TableBlock, settings: np.ndarray, gains: np.ndarray) -> Jo
         return JointLimits(settings, values, *limits, True, is_long=len(own) > _LISTED)
     core = None
     if not exact:
-        spread = block.bound(np.stack([gains, -gains], axis=1), np.arange(len(gains))).sum(axis=1)
+        spread = best_and_loss(block, gains).sum(axis=0)
         read = np.searchsorted(places, rows.place[block.read[:, settings]])
         core = _core(forms.joint, read.T[np.argsort(-spread[settings])])
     columns = Cells(forms.joint, forms.matrix, forms.forbidden, relaxed=not exact, core=core)
